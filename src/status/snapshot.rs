@@ -1,0 +1,148 @@
+//! The figures behind every status page, metric and command. Text in them came from requests and is untrusted.
+
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Overview {
+    pub pid: i32,
+    pub started: SystemTime,
+    pub phase: Phase,
+    pub reloads_succeeded: u64,
+    pub reloads_failed: u64,
+    pub dropped_log_lines: u64,
+    pub pools: Vec<PoolSnapshot>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Phase {
+    Starting,
+    Serving,
+    Stopping,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PoolSnapshot {
+    pub name: String,
+    pub kind: String,
+    pub mode: String,
+    pub listen: Option<String>,
+    pub started: SystemTime,
+    pub taken: SystemTime,
+    pub max_children: usize,
+    /// Requests begun, not connections.
+    pub accepted: u64,
+    pub queue: usize,
+    pub max_queue: usize,
+    pub backlog: usize,
+    pub max_active: usize,
+    pub max_children_reached: u64,
+    pub slow_requests: u64,
+    /// The highest peak of any request. `None` before PHP 8.4, whose php-fpm has no such field.
+    pub memory_peak: Option<u64>,
+    /// Why the pool cannot serve, if it cannot.
+    pub wedged: Option<String>,
+    pub totals: Totals,
+    /// Worker exits since the pool began, indexed by [`ExitReason`].
+    pub exits: [u64; ExitReason::ALL.len()],
+    pub opcache: Option<OpcacheUse>,
+    pub workers: Vec<WorkerSnapshot>,
+}
+
+impl PoolSnapshot {
+    pub fn idle(&self) -> usize {
+        self.workers.iter().filter(|worker| worker.stage == Stage::Idle).count()
+    }
+
+    pub fn active(&self) -> usize {
+        self.workers.len() - self.idle()
+    }
+}
+
+/// Upper bounds of the histogram buckets, in microseconds. One more bucket holds the rest.
+pub const BUCKET_BOUNDS: [u64; 15] = [
+    100, 500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000, 1_000_000, 2_500_000, 10_000_000,
+    30_000_000,
+];
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Histogram {
+    /// Counts per bucket, not cumulative.
+    pub buckets: [u64; BUCKET_BOUNDS.len() + 1],
+    pub sum_micros: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Totals {
+    /// Replies by status class, 1xx to 5xx.
+    pub replies: [u64; 5],
+    pub waiting: Histogram,
+    pub running: Histogram,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ExitReason {
+    Idle,
+    MaxRequests,
+    MaxMemory,
+    Reload,
+    Stop,
+    Timeout,
+    Crash,
+    /// The worker's script or program ended, or it was asked to leave from outside.
+    Ended,
+}
+
+impl ExitReason {
+    pub const ALL: [Self; 8] = [
+        Self::Idle,
+        Self::MaxRequests,
+        Self::MaxMemory,
+        Self::Reload,
+        Self::Stop,
+        Self::Timeout,
+        Self::Crash,
+        Self::Ended,
+    ];
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct OpcacheUse {
+    pub used_bytes: u64,
+    pub free_bytes: u64,
+    pub wasted_bytes: u64,
+    pub scripts: u64,
+    pub hits: u64,
+    pub misses: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Stage {
+    Idle,
+    Running,
+    /// The reply is complete or the main script has returned, and the worker is not free yet.
+    Finishing,
+}
+
+/// The request fields describe the running request, or an idle worker's last one. Unknown text is empty.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WorkerSnapshot {
+    pub pid: i32,
+    pub stage: Stage,
+    /// It takes no new requests and ends after this one.
+    pub draining: bool,
+    pub started: SystemTime,
+    pub requests: u64,
+    pub duration: Duration,
+    pub method: String,
+    pub uri: String,
+    pub query: String,
+    pub content_length: u64,
+    pub user: String,
+    pub script: String,
+    pub last_cpu_percent: f64,
+    pub last_memory: u64,
+    /// Resident memory that is not shared with files or caches.
+    pub private_memory: u64,
+}
