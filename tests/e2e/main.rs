@@ -1,0 +1,18 @@
+//! End-to-end tests: the real binaries, real PHP and real web servers. They form one program to keep linking short.
+
+mod web_servers;
+
+use std::env;
+use std::path::PathBuf;
+
+use testbed::{Server, ServerBuilder};
+
+/// The fpm under test: the one that cargo built, unless `FPM_TEST_BINARY` names another.
+fn binary() -> PathBuf {
+    let built = option_env!("CARGO_BIN_EXE_fpm").map(PathBuf::from);
+    env::var_os("FPM_TEST_BINARY").map(PathBuf::from).or(built).expect("fpm is not built")
+}
+
+fn fpm() -> ServerBuilder {
+    Server::builder(binary())
+}
