@@ -20,6 +20,7 @@ mod reply;
 mod scratch;
 mod server;
 mod wait;
+mod wordpress;
 
 use std::env;
 use std::path::PathBuf;
@@ -33,6 +34,7 @@ pub use reply::Reply;
 pub use scratch::Scratch;
 pub use server::{Server, ServerBuilder};
 pub use wait::{PATIENCE, until, until_some};
+pub use wordpress::WordPress;
 
 /// The php-fpm to compare with: `FPM_TEST_ORACLE`, else Debian's for the PHP that `PHP_CONFIG` describes.
 pub fn oracle() -> PathBuf {

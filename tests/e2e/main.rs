@@ -1,6 +1,7 @@
 //! End-to-end tests: the real binaries, real PHP and real web servers. They form one program to keep linking short.
 
 mod web_servers;
+mod wordpress;
 
 use std::env;
 use std::path::PathBuf;
