@@ -1,0 +1,30 @@
+# PHP_CONFIG names the php-config of the PHP to build against.
+CARGO ?= cargo
+TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
+
+SOURCES = $(shell find . -name target -prune -o -name .git -prune -o -type f -print)
+SHELL_SCRIPTS = $(shell grep -lE '^.!/(usr/)?bin/(env )?(ba)?sh' $(wildcard .ci/* scripts/*))
+
+.PHONY: build demo test lint
+
+build:
+	$(CARGO) build --release --locked
+
+demo:
+	scripts/install-deps build demo
+	$(MAKE) build
+	scripts/demo $(TARGET_DIR)/release/fpm
+
+# poll takes the path on which the master hands each request to a worker; epoll mostly does not.
+test:
+	scripts/install-deps build php-test web-servers wordpress workers monitoring systemd
+	$(CARGO) test --workspace --locked
+	FPM_TEST_MECHANISM=poll $(CARGO) test --workspace --locked --test e2e
+
+lint:
+	scripts/install-deps build lint
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
+	shellcheck $(SHELL_SCRIPTS)
+	@for file in $(filter %.php,$(SOURCES)); do php -n -l $$file || exit 1; done
+	$(wildcard scripts/lint-web)
