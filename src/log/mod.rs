@@ -1,1 +1,4 @@
 //! The error log, the access log and the slowlog.
+
+pub mod access;
+pub mod line;
