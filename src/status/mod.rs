@@ -1,5 +1,15 @@
 //! What a pool looks like at one moment, and the pages that show it.
 
+mod fields;
+mod formats;
+mod page;
+pub(crate) mod report;
+#[cfg(test)]
+pub(crate) mod samples;
 mod snapshot;
+pub mod table;
 
+pub use fields::{Value, fields};
+pub use page::{Page, PhpHeaders, ping_page, status_page};
+pub use report::json;
 pub use snapshot::*;

@@ -15,11 +15,28 @@ pub struct Overview {
     pub pools: Vec<PoolSnapshot>,
 }
 
+impl Overview {
+    /// Whether every pool can be sent requests.
+    pub fn is_ready(&self) -> bool {
+        self.phase == Phase::Serving && self.pools.iter().all(|pool| pool.wedged.is_none())
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Phase {
     Starting,
     Serving,
     Stopping,
+}
+
+impl Phase {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Starting => "starting",
+            Self::Serving => "serving",
+            Self::Stopping => "stopping",
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -58,6 +75,10 @@ impl PoolSnapshot {
     pub fn active(&self) -> usize {
         self.workers.len() - self.idle()
     }
+
+    pub fn private_memory(&self) -> u64 {
+        self.workers.iter().map(|worker| worker.private_memory).fold(0, u64::saturating_add)
+    }
 }
 
 /// Upper bounds of the histogram buckets, in microseconds. One more bucket holds the rest.
@@ -72,6 +93,8 @@ pub struct Histogram {
     pub buckets: [u64; BUCKET_BOUNDS.len() + 1],
     pub sum_micros: u64,
 }
+
+pub const STATUS_CLASSES: [&str; 5] = ["1xx", "2xx", "3xx", "4xx", "5xx"];
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Totals {
@@ -105,6 +128,19 @@ impl ExitReason {
         Self::Crash,
         Self::Ended,
     ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Idle => "idle",
+            Self::MaxRequests => "max_requests",
+            Self::MaxMemory => "max_memory",
+            Self::Reload => "reload",
+            Self::Stop => "stop",
+            Self::Timeout => "timeout",
+            Self::Crash => "crash",
+            Self::Ended => "ended",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -123,6 +159,16 @@ pub enum Stage {
     Running,
     /// The reply is complete or the main script has returned, and the worker is not free yet.
     Finishing,
+}
+
+impl Stage {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Idle => "idle",
+            Self::Running => "running",
+            Self::Finishing => "finishing",
+        }
+    }
 }
 
 /// The request fields describe the running request, or an idle worker's last one. Unknown text is empty.

@@ -1,0 +1,212 @@
+//! The JSON of `fpm status --json` and the live page. Scripts rely on it: add keys, and never rename one.
+
+use std::time::SystemTime;
+
+use serde::{Serialize, Serializer};
+
+use super::{
+    BUCKET_BOUNDS, ExitReason, Histogram, OpcacheUse, Overview, PoolSnapshot, STATUS_CLASSES, Stage, WorkerSnapshot,
+};
+use crate::log::line::clock::timestamp;
+
+pub fn json(overview: &Overview) -> serde_json::Value {
+    serde_json::json!(Report::new(overview, Audience::Operator))
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Audience {
+    Operator,
+    /// Whoever reaches the monitor sees running requests only, without query strings and user names.
+    Monitor,
+}
+
+#[derive(Serialize)]
+pub struct Report<'a> {
+    version: &'static str,
+    pid: i32,
+    phase: &'static str,
+    ready: bool,
+    started: f64,
+    reloads: Counts<2>,
+    dropped_log_lines: u64,
+    bucket_bounds_micros: &'static [u64],
+    pools: Vec<Pool<'a>>,
+}
+
+#[derive(Serialize)]
+struct Pool<'a> {
+    name: &'a str,
+    kind: &'a str,
+    mode: &'a str,
+    listen: Option<&'a str>,
+    wedged: Option<&'a str>,
+    started: f64,
+    taken: f64,
+    max_children: usize,
+    busy: usize,
+    idle: usize,
+    max_busy: usize,
+    max_children_reached: u64,
+    queue: usize,
+    max_queue: usize,
+    requests: u64,
+    slow_requests: u64,
+    memory_bytes: u64,
+    replies: Counts<{ STATUS_CLASSES.len() }>,
+    waiting: &'a Histogram,
+    running: &'a Histogram,
+    exits: Counts<{ ExitReason::ALL.len() }>,
+    opcache: Option<OpcacheUse>,
+    workers: Vec<Worker<'a>>,
+}
+
+#[derive(Serialize)]
+struct Worker<'a> {
+    pid: i32,
+    state: &'static str,
+    draining: bool,
+    started: f64,
+    requests: u64,
+    memory_bytes: u64,
+    request: Option<Request<'a>>,
+}
+
+#[derive(Serialize)]
+struct Request<'a> {
+    duration_micros: u64,
+    method: &'a str,
+    uri: &'a str,
+    script: &'a str,
+    content_length: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    query: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    user: Option<&'a str>,
+}
+
+/// An object of names and their counts.
+struct Counts<const N: usize>([&'static str; N], [u64; N]);
+
+impl<const N: usize> Serialize for Counts<N> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter().zip(self.1))
+    }
+}
+
+impl<'a> Report<'a> {
+    pub fn new(overview: &'a Overview, audience: Audience) -> Self {
+        Self {
+            version: env!("CARGO_PKG_VERSION"),
+            pid: overview.pid,
+            phase: overview.phase.name(),
+            ready: overview.is_ready(),
+            started: epoch_seconds(overview.started),
+            reloads: Counts(["succeeded", "failed"], [overview.reloads_succeeded, overview.reloads_failed]),
+            dropped_log_lines: overview.dropped_log_lines,
+            bucket_bounds_micros: &BUCKET_BOUNDS,
+            pools: overview.pools.iter().map(|pool| Pool::new(pool, audience)).collect(),
+        }
+    }
+}
+
+impl<'a> Pool<'a> {
+    fn new(pool: &'a PoolSnapshot, audience: Audience) -> Self {
+        let shown = pool.workers.iter().filter(|worker| audience == Audience::Operator || worker.stage != Stage::Idle);
+        Self {
+            name: &pool.name,
+            kind: &pool.kind,
+            mode: &pool.mode,
+            listen: pool.listen.as_deref(),
+            wedged: pool.wedged.as_deref(),
+            started: epoch_seconds(pool.started),
+            taken: epoch_seconds(pool.taken),
+            max_children: pool.max_children,
+            busy: pool.active(),
+            idle: pool.idle(),
+            max_busy: pool.max_active,
+            max_children_reached: pool.max_children_reached,
+            queue: pool.queue,
+            max_queue: pool.max_queue,
+            requests: pool.accepted,
+            slow_requests: pool.slow_requests,
+            memory_bytes: pool.private_memory(),
+            replies: Counts(STATUS_CLASSES, pool.totals.replies),
+            waiting: &pool.totals.waiting,
+            running: &pool.totals.running,
+            exits: Counts(ExitReason::ALL.map(ExitReason::name), pool.exits),
+            opcache: pool.opcache,
+            workers: shown.map(|worker| Worker::new(worker, audience)).collect(),
+        }
+    }
+}
+
+impl<'a> Worker<'a> {
+    fn new(worker: &'a WorkerSnapshot, audience: Audience) -> Self {
+        let trusted = audience == Audience::Operator;
+        // A web server may be set up to pass the whole request target as the URI.
+        let path = worker.uri.split_once('?').map_or(worker.uri.as_str(), |(path, _)| path);
+        Self {
+            pid: worker.pid,
+            state: worker.stage.name(),
+            draining: worker.draining,
+            started: epoch_seconds(worker.started),
+            requests: worker.requests,
+            memory_bytes: worker.private_memory,
+            request: (worker.stage != Stage::Idle).then(|| Request {
+                duration_micros: worker.duration.as_micros().try_into().unwrap_or(u64::MAX),
+                method: &worker.method,
+                uri: if trusted { &worker.uri } else { path },
+                script: &worker.script,
+                content_length: worker.content_length,
+                query: trusted.then_some(&worker.query),
+                user: trusted.then_some(&worker.user),
+            }),
+        }
+    }
+}
+
+fn epoch_seconds(time: SystemTime) -> f64 {
+    timestamp(time).as_millisecond() as f64 / 1e3
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use crate::status::samples;
+
+    #[test]
+    fn the_shape_is_stable() {
+        let histogram =
+            json!({ "buckets": [1, 0, 0, 5, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 2], "sum_micros": 61_000_050 });
+        let request = json!({
+            "duration_micros": 1_500_000, "method": "POST", "uri": "/a.php", "script": "/srv/a.php",
+            "content_length": 12, "query": "x=<\"é&'", "user": "ann",
+        });
+        let worker = |pid, state, request| {
+            json!({
+                "pid": pid, "state": state, "draining": false, "started": 1_798_877_421.0, "requests": 4,
+                "memory_bytes": 3 << 20, "request": request,
+            })
+        };
+        let pool = json!({
+            "name": "www", "kind": "php", "mode": "static", "listen": "/run/www.sock", "wedged": null,
+            "started": 1_798_877_421.0, "taken": 1_798_877_481.0, "max_children": 2, "busy": 1, "idle": 1,
+            "max_busy": 2, "max_children_reached": 6, "queue": 0, "max_queue": 3, "requests": 9, "slow_requests": 7,
+            "memory_bytes": 6 << 20, "replies": { "1xx": 0, "2xx": 5, "3xx": 0, "4xx": 1, "5xx": 2 },
+            "waiting": histogram, "running": histogram,
+            "exits": {
+                "idle": 0, "max_requests": 0, "max_memory": 0, "reload": 0, "stop": 0, "timeout": 2, "crash": 1,
+                "ended": 0,
+            },
+            "opcache": { "used_bytes": 10, "free_bytes": 20, "wasted_bytes": 30, "scripts": 4, "hits": 5, "misses": 6 },
+            "workers": [worker(71, "running", request), worker(72, "idle", json!(null))],
+        });
+        let expected = json!({
+            "version": env!("CARGO_PKG_VERSION"), "pid": 70, "phase": "serving", "ready": true,
+            "started": 1_798_877_421.0, "reloads": { "succeeded": 2, "failed": 1 }, "dropped_log_lines": 3,
+            "bucket_bounds_micros": super::BUCKET_BOUNDS, "pools": [pool],
+        });
+        assert_eq!(super::json(&samples::overview(vec![samples::pool()])), expected);
+    }
+}

@@ -1,0 +1,100 @@
+//! Snapshots for tests.
+
+use std::time::{Duration, SystemTime};
+
+use proptest::prelude::*;
+
+use super::*;
+use crate::log::line::tests::moment;
+
+pub fn overview(pools: Vec<PoolSnapshot>) -> Overview {
+    Overview {
+        pid: 70,
+        started: moment(),
+        phase: Phase::Serving,
+        reloads_succeeded: 2,
+        reloads_failed: 1,
+        dropped_log_lines: 3,
+        pools,
+    }
+}
+
+/// A pool with one busy worker and one idle one.
+pub fn pool() -> PoolSnapshot {
+    let idle = WorkerSnapshot {
+        pid: 72,
+        stage: Stage::Idle,
+        draining: false,
+        started: moment(),
+        requests: 4,
+        duration: Duration::from_micros(655),
+        method: String::new(),
+        uri: String::new(),
+        query: String::new(),
+        content_length: 0,
+        user: String::new(),
+        script: String::new(),
+        last_cpu_percent: 12.5,
+        last_memory: 2 << 20,
+        private_memory: 3 << 20,
+    };
+    let busy = WorkerSnapshot {
+        pid: 71,
+        stage: Stage::Running,
+        duration: Duration::from_millis(1500),
+        method: "POST".into(),
+        uri: "/a.php".into(),
+        query: "x=<\"é&'".into(),
+        content_length: 12,
+        user: "ann".into(),
+        script: "/srv/a.php".into(),
+        ..idle.clone()
+    };
+    let histogram = Histogram { buckets: [1, 0, 0, 5, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 2], sum_micros: 61_000_050 };
+    PoolSnapshot {
+        name: "www".into(),
+        kind: "php".into(),
+        mode: "static".into(),
+        listen: Some("/run/www.sock".into()),
+        started: moment(),
+        taken: moment() + Duration::from_secs(60),
+        max_children: 2,
+        accepted: 9,
+        queue: 0,
+        max_queue: 3,
+        backlog: 511,
+        max_active: 2,
+        max_children_reached: 6,
+        slow_requests: 7,
+        memory_peak: None,
+        wedged: None,
+        totals: Totals { replies: [0, 5, 0, 1, 2], waiting: histogram, running: histogram },
+        exits: [0, 0, 0, 0, 0, 2, 1, 0],
+        opcache: Some(OpcacheUse { used_bytes: 10, free_bytes: 20, wasted_bytes: 30, scripts: 4, hits: 5, misses: 6 }),
+        workers: vec![busy, idle],
+    }
+}
+
+prop_compose! {
+    /// What a worker that writes nonsense into its shared memory could make of [`pool`].
+    pub fn corrupt_pool()(
+        text in r#"(?s)[\x00-\xff\u{ffff}😀<>&"\\\n]{0,24}"#,
+        number in prop_oneof![Just(u64::MAX), any::<u64>()],
+        cpu in prop_oneof![Just(f64::NAN), Just(f64::INFINITY), any::<f64>()],
+        seconds: i64,
+    ) -> PoolSnapshot {
+        let distance = Duration::from_secs(seconds.unsigned_abs());
+        let mut pool = PoolSnapshot { name: text.clone(), accepted: number, memory_peak: Some(number), ..pool() };
+        pool.totals.running = Histogram { buckets: [number; 16], sum_micros: number };
+        for worker in &mut pool.workers {
+            for field in [&mut worker.method, &mut worker.uri, &mut worker.query, &mut worker.user, &mut worker.script] {
+                field.clone_from(&text);
+            }
+            (worker.requests, worker.last_memory, worker.private_memory) = (number, number, number);
+            worker.duration = Duration::from_secs(number);
+            worker.last_cpu_percent = cpu;
+            worker.started = if seconds < 0 { SystemTime::UNIX_EPOCH - distance } else { SystemTime::UNIX_EPOCH + distance };
+        }
+        pool
+    }
+}

@@ -1,0 +1,139 @@
+//! Tables for a terminal. Every line ends in a newline.
+
+use std::cmp::Reverse;
+use std::fmt::Write;
+use std::time::Duration;
+
+use self::Align::{Left, Right};
+use super::fields::or_dash;
+use super::{Overview, PoolSnapshot, Stage};
+
+#[derive(Clone, Copy)]
+enum Align {
+    Left,
+    Right,
+}
+
+/// A longer cell pushes its own row out, and does not widen all the others.
+const WIDEST_COLUMN: usize = 60;
+
+pub fn pools(overview: &Overview) -> String {
+    let columns = [
+        ("POOL", Left),
+        ("KIND", Left),
+        ("MODE", Left),
+        ("BUSY", Right),
+        ("IDLE", Right),
+        ("MAX", Right),
+        ("QUEUE", Right),
+        ("REQUESTS", Right),
+        ("MEMORY", Right),
+        ("LISTEN", Left),
+        ("STATE", Left),
+    ];
+    let rows = overview.pools.iter().map(|pool| {
+        [
+            pool.name.clone(),
+            pool.kind.clone(),
+            pool.mode.clone(),
+            pool.active().to_string(),
+            pool.idle().to_string(),
+            pool.max_children.to_string(),
+            pool.queue.to_string(),
+            pool.accepted.to_string(),
+            format!("{:.1} MiB", pool.private_memory() as f64 / f64::from(1 << 20)),
+            pool.listen.clone().unwrap_or_default(),
+            state(pool),
+        ]
+    });
+    render(columns, rows)
+}
+
+/// The requests that are running, oldest first. Empty if there are none.
+pub fn requests(overview: &Overview) -> String {
+    let workers = overview.pools.iter().flat_map(|pool| pool.workers.iter().map(move |worker| (pool, worker)));
+    let mut busy: Vec<_> = workers.filter(|(_, worker)| worker.stage != Stage::Idle).collect();
+    if busy.is_empty() {
+        return String::new();
+    }
+    busy.sort_by_key(|(_, worker)| Reverse(worker.duration));
+    let columns =
+        [("POOL", Left), ("PID", Right), ("STATE", Left), ("TIME", Right), ("SCRIPT", Left), ("REQUEST", Left)];
+    let rows = busy.iter().map(|(pool, worker)| {
+        [
+            pool.name.clone(),
+            worker.pid.to_string(),
+            format!("{}{}", worker.stage.name(), if worker.draining { ", draining" } else { "" }),
+            elapsed(worker.duration),
+            worker.script.clone(),
+            format!("{} {}", or_dash(&worker.method), worker.target()),
+        ]
+    });
+    render(columns, rows)
+}
+
+fn state(pool: &PoolSnapshot) -> String {
+    match &pool.wedged {
+        Some(reason) => format!("wedged: {reason}"),
+        None if pool.queue > 0 => "queueing".to_owned(),
+        None if pool.active() >= pool.max_children => "full".to_owned(),
+        None => "ok".to_owned(),
+    }
+}
+
+fn elapsed(time: Duration) -> String {
+    if time.as_secs() == 0 { format!("{} ms", time.as_millis()) } else { format!("{:.1} s", time.as_secs_f64()) }
+}
+
+fn render<const N: usize>(columns: [(&str, Align); N], rows: impl Iterator<Item = [String; N]>) -> String {
+    let printable = rows.map(|row| row.map(|cell| or_dash(&cell.replace(char::is_control, "")).to_owned()));
+    let rows: Vec<_> = [columns.map(|(title, _)| title.to_owned())].into_iter().chain(printable).collect();
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count().min(WIDEST_COLUMN)).max();
+    let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or(0));
+    let mut out = String::new();
+    for row in &rows {
+        for ((cell, (_, align)), width) in row.iter().zip(columns).zip(widths) {
+            let _ = match align {
+                Left => write!(out, "{cell:<width$}  "),
+                Right => write!(out, "{cell:>width$}  "),
+            };
+        }
+        out.truncate(out.trim_end_matches(' ').len());
+        out.push('\n');
+    }
+    out
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::status::samples;
+
+    #[test]
+    fn pools_line_up_and_say_what_is_wrong() {
+        let wedged = Some("no worker starts".to_owned());
+        let jobs = PoolSnapshot { name: "mail-jobs".into(), listen: None, wedged, workers: vec![], ..samples::pool() };
+        let queueing = PoolSnapshot { name: "api".into(), queue: 120, ..samples::pool() };
+        let expected = "\
+POOL       KIND  MODE    BUSY  IDLE  MAX  QUEUE  REQUESTS   MEMORY  LISTEN         STATE
+www        php   static     1     1    2      0         9  6.0 MiB  /run/www.sock  ok
+mail-jobs  php   static     0     0    2      0         9  0.0 MiB  -              wedged: no worker starts
+api        php   static     1     1    2    120         9  6.0 MiB  /run/www.sock  queueing
+";
+        assert_eq!(pools(&samples::overview(vec![samples::pool(), jobs, queueing])), expected);
+    }
+
+    #[test]
+    fn running_requests_come_oldest_first_without_control_characters() {
+        let mut young = samples::pool();
+        young.workers[0].duration = Duration::from_millis(20);
+        young.workers[0].query = "a\n\x1b[2J".into();
+        let expected = "\
+POOL  PID  STATE     TIME  SCRIPT      REQUEST
+www    71  running  1.5 s  /srv/a.php  POST /a.php?x=<\"é&'
+www    71  running  20 ms  /srv/a.php  POST /a.php?a[2J
+";
+        assert_eq!(requests(&samples::overview(vec![young, samples::pool()])), expected);
+        assert_eq!(requests(&samples::overview(vec![])), "");
+    }
+}
