@@ -2,4 +2,5 @@
 
 pub mod config;
 pub mod log;
+pub mod monitor;
 pub mod status;
