@@ -1,5 +1,6 @@
 //! The parts of fpm that its two binaries share. `docs/architecture.md` is the map.
 
+pub mod cli;
 pub mod config;
 pub mod log;
 pub mod monitor;

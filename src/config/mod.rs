@@ -1,5 +1,108 @@
 //! Reading and checking configuration, in TOML or php-fpm's INI dialect.
+//!
+//! `read` turns files into the typed settings that `schema` declares; `resolve` checks them and builds the `model`.
 
+mod dump;
+mod expression;
+mod forms;
+pub mod ini;
+mod layout;
 mod model;
+mod paths;
+mod read;
+mod report;
+mod resolve;
+mod schema;
+mod setting;
+mod transcribe;
 
+use std::path::PathBuf;
+
+pub use layout::{Layout, toml_text};
 pub use model::*;
+pub use paths::default_path;
+use read::{Document, Purpose};
+pub use read::{MAX_FILE_BYTES, MAX_FILES, MAX_INCLUDE_DEPTH, MAX_POOLS, MAX_TOTAL_BYTES};
+use report::Report;
+pub use report::{MAX_ERRORS, Message};
+pub use schema::{GLOBAL as GLOBAL_DIRECTIVES, POOL as POOL_DIRECTIVES};
+pub use setting::Directive;
+pub use transcribe::transcribe;
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub path: PathBuf,
+    pub prefix: Option<PathBuf>,
+    pub pid: Option<PathBuf>,
+    pub daemonize: Option<bool>,
+    pub allow_root: bool,
+    /// For `-t`, which `user = root` passes, as it does in php-fpm.
+    pub testing: bool,
+    pub is_root: bool,
+}
+
+/// What INI files can ask of PHP. An answer may cost a process, so it is asked for only where it could matter.
+pub trait PhpNames {
+    fn constant(&mut self, name: &str) -> Option<String>;
+    /// An entry of php.ini or `-d`.
+    fn ini_entry(&mut self, name: &str) -> Option<String>;
+}
+
+/// Knows no names.
+pub struct NoPhp;
+
+impl PhpNames for NoPhp {
+    fn constant(&mut self, _: &str) -> Option<String> {
+        None
+    }
+
+    fn ini_entry(&mut self, _: &str) -> Option<String> {
+        None
+    }
+}
+
+pub struct Loaded {
+    /// `None` if any message is an error.
+    pub config: Option<Config>,
+    pub messages: Vec<Message>,
+    document: Document,
+}
+
+impl Loaded {
+    /// The lines of `-tt`.
+    pub fn dump(&self, php: &mut dyn PhpNames) -> Vec<String> {
+        dump::lines(&self.document, php)
+    }
+}
+
+/// Reads and checks a configuration. It opens no log and binds nothing.
+pub fn load(options: &Options, php: &mut dyn PhpNames) -> Loaded {
+    let mut report = Report::default();
+    let mut document = read::read(&options.path, options.prefix.as_deref(), Purpose::Run, php, &mut report);
+    let was_read = report.errors == 0;
+    let config = (!document.incomplete).then(|| resolve::resolve(&mut document, options, &mut report));
+    if !was_read {
+        report.messages.retain(|message| message.level > Level::Notice);
+        report.close(format!("failed to load configuration file '{}'", options.path.display()));
+    } else if report.errors > report.account_errors {
+        report.close("failed to post process the configuration".into());
+    }
+    Loaded { config: config.filter(|_| report.errors == 0), messages: report.messages, document }
+}
+
+/// Finds the control socket, whatever mistakes the rest of the configuration has.
+pub fn control_socket(options: &Options, php: &mut dyn PhpNames) -> Result<PathBuf, String> {
+    let mut report = Report::default();
+    let mut document = read::read(&options.path, options.prefix.as_deref(), Purpose::Run, php, &mut report);
+    let global = &mut document.global;
+    let in_doubt = global.control_socket.origin.broken || global.pid.origin.broken;
+    let first_error = report.messages.into_iter().find(|message| message.level >= Level::Error);
+    match (resolve::pid_and_control_socket(global, options).1, first_error) {
+        (Some(socket), _) if !in_doubt || global.control_socket.text().is_some() => Ok(socket),
+        (_, Some(error)) if in_doubt || document.incomplete => Err(error.text),
+        _ => Err(format!(
+            "{} sets neither control.socket nor pid, so there is no control socket",
+            options.path.display()
+        )),
+    }
+}

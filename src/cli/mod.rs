@@ -1,0 +1,5 @@
+//! Flags and commands.
+
+pub mod args;
+pub mod init;
+pub mod migrate;

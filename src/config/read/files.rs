@@ -1,0 +1,149 @@
+//! Opens files and follows includes, within limits.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use super::Reader;
+use crate::config::Level;
+use crate::config::expression::Expression;
+use crate::config::report::Place;
+
+pub const MAX_FILE_BYTES: usize = 8 << 20;
+/// Over all files, together with what their variables expand to.
+pub const MAX_TOTAL_BYTES: usize = 64 << 20;
+pub const MAX_FILES: usize = 50_000;
+/// The main file counts as one.
+pub const MAX_INCLUDE_DEPTH: usize = 5;
+
+#[derive(Default)]
+pub struct Usage {
+    bytes: usize,
+    files: usize,
+    depth: usize,
+    exhausted: bool,
+}
+
+pub fn is_toml(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml"))
+}
+
+impl Reader<'_> {
+    pub(super) fn read_file(&mut self, path: &Path, included_at: Option<Place>) {
+        self.usage.files += 1;
+        if self.usage.files > MAX_FILES {
+            return self.give_up(format!("the configuration has more than {MAX_FILES} files"), included_at);
+        }
+        if self.usage.depth == MAX_INCLUDE_DEPTH {
+            let text = format!("failed to include more than {MAX_INCLUDE_DEPTH} files recursively");
+            return self.give_up(text, included_at);
+        }
+        let text = match read_text(path) {
+            Ok(text) => text,
+            Err(error) => {
+                self.document.incomplete = true;
+                let why = match error.raw_os_error() {
+                    Some(code) => format!("{} ({code})", nix::errno::Errno::from_raw(code).desc()),
+                    None => error.to_string(),
+                };
+                let text = format!("failed to open configuration file '{}': {why}", path.display());
+                return self.report.error(text, included_at);
+            }
+        };
+        if !self.spend(text.len(), included_at) {
+            return;
+        }
+        let file = self.report.add_source(path.into(), text.clone());
+        self.usage.depth += 1;
+        if is_toml(path) {
+            self.read_toml(file, &text);
+        } else {
+            self.read_ini(file, &text);
+        }
+        self.usage.depth -= 1;
+    }
+
+    /// A relative pattern starts from the including file in TOML, and from the prefix in INI.
+    pub(super) fn include(&mut self, pattern: Expression, place: Place) {
+        let pattern = match self.evaluate(pattern, place) {
+            Ok(pattern) if pattern.is_empty() => return,
+            Ok(pattern) => pattern,
+            Err(why) => return self.report.line_error(place, why, ""),
+        };
+        let from = self.report.path(place).to_owned();
+        let base = if is_toml(&from) { from.parent().unwrap_or(&from) } else { Path::new(&self.prefix.0) }.to_owned();
+        let origin = |reader: &Self| format!("from {} at line {}", from.display(), reader.report.line_number(place));
+        let shown = base.join(&pattern).display().to_string();
+        let Some(paths) = matching_files(&base, &pattern) else {
+            self.document.incomplete = true;
+            return self.report.error(format!("Unable to globalize '{shown}' (ret=2) {}.", origin(self)), Some(place));
+        };
+        if paths.is_empty() {
+            let text = format!("Nothing matches the include pattern '{shown}' {}.", origin(self));
+            self.report.add(Level::Warning, text, None, "");
+        }
+        for path in paths {
+            if self.must_stop() {
+                break;
+            }
+            let errors = self.report.errors;
+            self.read_file(&path, Some(place));
+            if self.report.errors > errors {
+                self.report.error(format!("Unable to include {} {}", path.display(), origin(self)), None);
+            }
+        }
+    }
+
+    /// Counts text against the limit, and says whether it fits.
+    pub(super) fn spend(&mut self, bytes: usize, place: Option<Place>) -> bool {
+        self.usage.bytes += bytes;
+        if self.usage.bytes > MAX_TOTAL_BYTES {
+            self.give_up(format!("the configuration is larger than {} MiB in all", MAX_TOTAL_BYTES >> 20), place);
+        }
+        !self.usage.exhausted
+    }
+
+    pub(super) fn give_up(&mut self, why: String, place: Option<Place>) {
+        if !self.usage.exhausted {
+            self.report.error(why, place);
+        }
+        self.usage.exhausted = true;
+        self.document.incomplete = true;
+    }
+
+    pub(super) fn must_stop(&self) -> bool {
+        self.usage.exhausted || self.report.is_full()
+    }
+}
+
+/// Bytes that are not UTF-8 become U+FFFD, which is harmless in a comment and refused in a value.
+fn read_text(path: &Path) -> io::Result<Rc<str>> {
+    let mut bytes = Vec::with_capacity(4096);
+    File::open(path)?.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > MAX_FILE_BYTES {
+        return Err(io::Error::other(format!("it is larger than {} MiB", MAX_FILE_BYTES >> 20)));
+    }
+    if bytes.contains(&0) {
+        return Err(io::Error::other("it holds NUL bytes; save it as UTF-8 text"));
+    }
+    Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').into())
+}
+
+/// In sorted order. `None` if the pattern is malformed or its directory cannot be listed.
+fn matching_files(base: &Path, pattern: &str) -> Option<Vec<PathBuf>> {
+    if let Some(wildcard) = pattern.find(['*', '?', '[']) {
+        let directory = pattern[..wildcard].rfind('/').map_or("", |slash| &pattern[..=slash]);
+        Path::new(".").join(base).join(directory).read_dir().ok()?;
+    }
+    // glob(3) reads `**` as `*`, where the crate would descend without end.
+    let mut pattern: Vec<char> = pattern.chars().collect();
+    pattern.dedup_by(|a, b| *a == '*' && *b == '*');
+    let pattern = Path::new(&glob::Pattern::escape(&base.to_string_lossy())).join(String::from_iter(pattern));
+    let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+    let mut paths: Vec<_> =
+        glob::glob_with(&pattern.to_string_lossy(), options).ok()?.collect::<Result<_, _>>().ok()?;
+    // Opening a FIFO would block. A dangling link stays, to be reported.
+    paths.retain(|path| path.metadata().map_or(true, |metadata| metadata.is_file()));
+    Some(paths)
+}

@@ -1,0 +1,225 @@
+//! Reads files of either format into sections of typed settings.
+
+mod files;
+mod ini;
+mod rows;
+mod toml;
+mod values;
+
+use std::collections::HashMap;
+use std::path::Path;
+
+pub use files::{MAX_FILE_BYTES, MAX_FILES, MAX_INCLUDE_DEPTH, MAX_TOTAL_BYTES, is_toml};
+pub use rows::{Row, Rows, adds_up, constant_expression};
+
+use super::PhpNames;
+use super::expression::Expression;
+use super::paths::Prefix;
+use super::report::{Place, Report, closest};
+use super::schema::{GLOBAL, GlobalSettings, POOL, PoolSettings};
+use super::setting::{Directive, Input, Slot};
+
+const MAX_POOL_NAME_BYTES: usize = 255;
+pub const MAX_POOLS: usize = 20_000;
+
+#[derive(Default)]
+pub struct Document {
+    pub global: GlobalSettings,
+    pub pools: Vec<PoolSection>,
+    /// The assignments as they were written, kept only for `Purpose::Transcribe`.
+    pub transcript: Vec<(Scope, Assignment)>,
+    /// Some file could not be read, so nothing can be said about what is missing.
+    pub incomplete: bool,
+    /// A section's header was wrong, and it may have been a pool's.
+    pub lost_section: bool,
+}
+
+pub struct PoolSection {
+    pub name: String,
+    pub written_name: Expression,
+    pub place: Place,
+    pub settings: PoolSettings,
+    pub rows: Rows,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scope {
+    Global,
+    Pool(usize),
+}
+
+impl Scope {
+    pub fn directives(self) -> &'static [Directive] {
+        if self == Self::Global { GLOBAL } else { POOL }
+    }
+
+    fn find(self, name: &str) -> Option<usize> {
+        self.directives().iter().position(|directive| directive.is_called(name))
+    }
+}
+
+#[derive(Clone)]
+pub struct Assignment {
+    /// Into the scope's directives.
+    pub index: usize,
+    pub key: Option<Expression>,
+    pub value: Written,
+    pub place: Place,
+}
+
+#[derive(Clone)]
+pub enum Written {
+    Value(Expression),
+    /// A TOML string, which in a PHP setting is an expression if it can be nothing else.
+    String(Expression),
+    Array(Vec<Expression>),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Run,
+    /// Values that depend on the environment or on PHP are recorded, but not checked.
+    Transcribe,
+}
+
+pub fn read(
+    path: &Path,
+    prefix: Option<&Path>,
+    purpose: Purpose,
+    php: &mut dyn PhpNames,
+    report: &mut Report,
+) -> Document {
+    let mut reader = Reader {
+        document: Document::default(),
+        report,
+        php,
+        purpose,
+        prefix: Prefix::global(prefix),
+        scope: Some(Scope::Global),
+        pool_numbers: HashMap::new(),
+        ini_entries: HashMap::new(),
+        usage: files::Usage::default(),
+    };
+    reader.read_file(path, None);
+    reader.document
+}
+
+struct Reader<'a> {
+    document: Document,
+    report: &'a mut Report,
+    php: &'a mut dyn PhpNames,
+    purpose: Purpose,
+    prefix: Prefix,
+    /// `None` after a section header that was wrong.
+    scope: Option<Scope>,
+    /// By lower-case name.
+    pool_numbers: HashMap<String, usize>,
+    ini_entries: HashMap<String, Option<String>>,
+    usage: files::Usage,
+}
+
+impl Reader<'_> {
+    /// Opens a section, or reopens one whose name differs only in case.
+    fn open_section(&mut self, written_name: Expression, place: Place) {
+        self.scope = None;
+        let name = match self.evaluate(written_name.clone(), place) {
+            Ok(name) if name.is_empty() && self.purpose == Purpose::Transcribe => written_name.to_string(),
+            Ok(name) => name.trim().to_owned(),
+            Err(why) => return self.skip_section(place, why),
+        };
+        if name.is_empty() || name.len() > MAX_POOL_NAME_BYTES || name.contains(char::is_control) {
+            let why = format!("a pool's name must be 1 to {MAX_POOL_NAME_BYTES} bytes of printable text");
+            return self.skip_section(place, &why);
+        }
+        if name.eq_ignore_ascii_case("global") {
+            self.scope = Some(Scope::Global);
+            return;
+        }
+        let pools = &mut self.document.pools;
+        let number = *self.pool_numbers.entry(name.to_ascii_lowercase()).or_insert(pools.len());
+        if number == MAX_POOLS {
+            return self.give_up(format!("the configuration has more than {MAX_POOLS} pools"), Some(place));
+        }
+        if number == pools.len() {
+            pools.push(PoolSection { name, written_name, place, settings: Default::default(), rows: Rows::default() });
+        }
+        self.scope = Some(Scope::Pool(number));
+    }
+
+    fn skip_section(&mut self, place: Place, why: &str) {
+        self.scope = None;
+        self.document.lost_section = true;
+        self.report.line_error(place, why, "");
+    }
+
+    fn assign(&mut self, scope: Scope, assignment: Assignment) {
+        let Assignment { index, place, .. } = assignment;
+        self.slot(scope, index).origin_mut().place = Some(place);
+        if self.purpose == Purpose::Transcribe {
+            self.document.transcript.push((scope, assignment.clone()));
+            if matches!(&assignment.value, Written::Value(value) if value.literal().is_none()) {
+                return;
+            }
+        }
+        let directive = &scope.directives()[index];
+        if let (Scope::Pool(pool), super::forms::Shape::Table(table)) = (scope, directive.shape) {
+            return self.add_row(pool, directive, table, assignment);
+        }
+        let input = match assignment.value {
+            Written::Value(value) | Written::String(value) => self.setting_text(scope, value, place).map(Input::One),
+            Written::Array(items) => {
+                let items = items.into_iter().map(|item| self.setting_text(scope, item, place));
+                items.collect::<Result<_, _>>().map(Input::Array)
+            }
+        };
+        if let Err(why) = input.and_then(|input| self.slot(scope, index).assign(input)) {
+            self.bad_value(scope, index, place, why, "");
+        }
+    }
+
+    fn bad_value(&mut self, scope: Scope, index: usize, place: Place, why: &str, hint: &str) {
+        let directive = &scope.directives()[index];
+        let choices = format!("expected one of: {}", directive.choices.join(", "));
+        let hint = if directive.choices.is_empty() { hint } else { &choices };
+        let name = self.spelling(directive, place);
+        self.report.line_error(place, format!("unable to parse value for entry '{name}': {why}"), hint);
+        self.slot(scope, index).origin_mut().broken = true;
+    }
+
+    /// Says what a name that `scope` does not have was probably meant to be.
+    fn guess_meaning(&mut self, scope: Scope, name: &str, place: Place) -> String {
+        if name.starts_with('#') {
+            return "a comment starts with ';'".into();
+        }
+        match scope {
+            Scope::Global if Scope::Pool(0).find(name).is_some() => return "this belongs in a pool's section".into(),
+            Scope::Pool(_) if Scope::Global.find(name).is_some() => return "this belongs in [global]".into(),
+            _ => {}
+        }
+        let names = scope.directives().iter().map(|directive| self.spelling(directive, place));
+        let Some(meant) = closest(name, names.chain(["include"])) else { return String::new() };
+        self.mark_broken(scope, meant);
+        format!("did you mean '{meant}'?")
+    }
+
+    fn mark_broken(&mut self, scope: Scope, name: &str) {
+        if let Some(index) = scope.find(name) {
+            self.slot(scope, index).origin_mut().broken = true;
+        }
+    }
+
+    fn spelling(&self, directive: &Directive, place: Place) -> &'static str {
+        if self.in_toml(place) { directive.toml_name() } else { directive.name }
+    }
+
+    fn in_toml(&self, place: Place) -> bool {
+        is_toml(self.report.path(place))
+    }
+
+    fn slot(&mut self, scope: Scope, index: usize) -> &mut dyn Slot {
+        match scope {
+            Scope::Global => self.document.global.slot_mut(index),
+            Scope::Pool(number) => self.document.pools[number].settings.slot_mut(index),
+        }
+    }
+}
