@@ -68,7 +68,7 @@ impl Site {
             "[pool.www]\n\
              {account}\
              listen.address = {socket}\n\n\
-             # Three quarters of {memory} MiB at {each} MiB a worker, and at most {WORKERS_PER_CPU} workers a processor.\n\
+             # Three quarters of {memory} MiB at {each} MiB a worker, and at most {WORKERS_PER_CPU} a processor.\n\
              pm.mode = \"dynamic\"\n\
              pm.max_children = {workers}\n\
              pm.start_servers = {min_spare}\n\

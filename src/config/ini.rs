@@ -89,7 +89,7 @@ impl<'a> Parser<'a> {
         Ok(Entry { name, name_span: start..start + name.len(), key, value })
     }
 
-    /// A section's name or an array's key. Unlike PHP, this expands no constants: `env[PHP_VERSION]` means what it says.
+    /// A section's name or an array's key. Unlike PHP, this expands no constants: `env[PHP_VERSION]` keeps its name.
     fn bracketed(&mut self) -> Parsed<Expression> {
         let mut pieces = Vec::new();
         self.skip_blanks();

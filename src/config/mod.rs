@@ -22,7 +22,7 @@ pub use layout::{Layout, toml_text};
 pub use model::*;
 pub use paths::default_path;
 use read::{Document, Purpose};
-pub use read::{MAX_FILE_BYTES, MAX_FILES, MAX_INCLUDE_DEPTH, MAX_POOLS, MAX_TOTAL_BYTES};
+pub use read::{MAX_FILE_BYTES, MAX_FILES, MAX_INCLUDE_DEPTH, MAX_POOLS, MAX_TOML_FILE_BYTES, MAX_TOTAL_BYTES};
 use report::Report;
 pub use report::{MAX_ERRORS, Message};
 pub use schema::{GLOBAL as GLOBAL_DIRECTIVES, POOL as POOL_DIRECTIVES};

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Level;
 
-/// Checking stops at this many errors, which only a file of the wrong kind reaches.
+/// Checking stops at this many errors, which only a file of the wrong kind reaches. As many warnings are kept.
 pub const MAX_ERRORS: usize = 1000;
 /// How much of a line is quoted on either side of a mistake's start, in bytes.
 const EXCERPT: usize = 120;
@@ -53,6 +53,7 @@ struct Source {
 pub struct Report {
     sources: Vec<Source>,
     pub messages: Vec<Message>,
+    warnings: usize,
     pub errors: usize,
     /// How many of them are about users and groups, which php-fpm reports without a closing line.
     pub account_errors: usize,
@@ -78,8 +79,12 @@ impl Report {
 
     /// A mistake in one line, in php-fpm's `[FILE:LINE]` form.
     pub fn line_error(&mut self, place: Place, text: impl std::fmt::Display, hint: &str) {
+        self.about_line(Level::Error, place, text, hint);
+    }
+
+    pub fn about_line(&mut self, level: Level, place: Place, text: impl std::fmt::Display, hint: &str) {
         let text = format!("[{}:{}] {text}", self.path(place).display(), self.line_number(place));
-        self.add(Level::Error, text, Some(place), hint);
+        self.add(level, text, Some(place), hint);
     }
 
     pub fn error(&mut self, text: String, place: Option<Place>) {
@@ -88,6 +93,10 @@ impl Report {
 
     pub fn add(&mut self, level: Level, text: String, place: Option<Place>, hint: &str) {
         if self.is_full() {
+            return;
+        }
+        self.warnings += usize::from(level == Level::Warning);
+        if level == Level::Warning && self.warnings > MAX_ERRORS {
             return;
         }
         self.errors += usize::from(level >= Level::Error);

@@ -1,6 +1,6 @@
 //! Every directive, declared once: both readers, `-tt`, `migrate`, the man page and the reference come from here.
 //!
-//! `old` ones are php-fpm's and stand in the order of its `-tt`; `new` ones are ours. The comments are the manual's text.
+//! `old` ones are php-fpm's, in the order of its `-tt`; `new` ones are ours. The comments are the manual's text.
 
 use super::Level;
 use super::forms::WorkerKind::{Cgi, Fastcgi, Php, Resident, Task};

@@ -5,8 +5,9 @@ use fpm::config::{MAX_ERRORS, MAX_FILE_BYTES, MAX_FILES, MAX_POOLS, MAX_TOTAL_BY
 use super::*;
 
 #[test]
-fn an_endless_file_is_refused() {
+fn a_file_that_is_too_large_is_refused() {
     assert_refused(load("/dev/zero".into()), "larger than 8 MiB");
+    assert_refused(toml(&"#".repeat(config::MAX_TOML_FILE_BYTES)), "larger than 2 MiB");
 }
 
 #[test]
@@ -53,6 +54,10 @@ fn a_file_of_nonsense_gives_a_bounded_report() {
     let loaded = ini(&"nonsense\n".repeat(100_000));
     assert_eq!(loaded.messages.len(), MAX_ERRORS + 2);
     assert_refused(loaded, "stopped after 1000 errors");
+    assert_eq!(
+        ini(&"user = a # b\n".repeat(5000)).messages.iter().filter(|message| message.text.contains('#')).count(),
+        MAX_ERRORS
+    );
     assert!(report(&ini(&format!("{} = 1", "x".repeat(100_000)))).len() < 10_000);
 }
 

@@ -128,3 +128,13 @@ fn a_mistake_in_an_included_file_names_both_files() {
     assert!(text.starts_with(&scratch.expand("ERROR: [{dir}/pool.conf:2] unknown entry 'usr'")), "{text}");
     assert!(text.contains(&scratch.expand("Unable to include {dir}/pool.conf from {dir}/f.conf at line 3")), "{text}");
 }
+
+#[test]
+fn a_hash_after_an_ini_value_is_kept_with_a_warning() {
+    let loaded = ini("env[A] = b # note\nenv[B] = \"c # d\"");
+    assert_eq!(
+        report(&loaded).matches("WARNING: [f.conf:5] this '#' is part of the value").count(),
+        loaded.messages.len()
+    );
+    assert_eq!((loaded.messages.len(), &*pool_of(loaded).env[1].1), (1, "b # note"));
+}

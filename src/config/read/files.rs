@@ -11,6 +11,8 @@ use crate::config::expression::Expression;
 use crate::config::report::Place;
 
 pub const MAX_FILE_BYTES: usize = 8 << 20;
+/// Lower, because the TOML parser can need 200 bytes of memory for each byte of a file.
+pub const MAX_TOML_FILE_BYTES: usize = 2 << 20;
 /// Over all files, together with what their variables expand to.
 pub const MAX_TOTAL_BYTES: usize = 64 << 20;
 pub const MAX_FILES: usize = 50_000;
@@ -119,10 +121,11 @@ impl Reader<'_> {
 
 /// Bytes that are not UTF-8 become U+FFFD, which is harmless in a comment and refused in a value.
 fn read_text(path: &Path) -> io::Result<Rc<str>> {
+    let limit = if is_toml(path) { MAX_TOML_FILE_BYTES } else { MAX_FILE_BYTES };
     let mut bytes = Vec::with_capacity(4096);
-    File::open(path)?.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
-    if bytes.len() > MAX_FILE_BYTES {
-        return Err(io::Error::other(format!("it is larger than {} MiB", MAX_FILE_BYTES >> 20)));
+    File::open(path)?.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > limit {
+        return Err(io::Error::other(format!("it is larger than {} MiB", limit >> 20)));
     }
     if bytes.contains(&0) {
         return Err(io::Error::other("it holds NUL bytes; save it as UTF-8 text"));

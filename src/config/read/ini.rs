@@ -1,6 +1,7 @@
 //! Reads a php-fpm configuration file, a line at a time.
 
-use super::{Assignment, Reader, Scope, Written};
+use super::{Assignment, COMMENT_HINT, Reader, Scope, Written};
+use crate::config::Level;
 use crate::config::forms::Shape;
 use crate::config::ini::{Entry, SyntaxError, parse_line};
 use crate::config::report::{Place, lines};
@@ -31,7 +32,7 @@ impl Reader<'_> {
         let place = place.part(at..at + 1);
         let hint = match line.trim_start().chars().next() {
             Some('[') => return self.skip_section(place, &text),
-            Some('#') => "a comment starts with ';'",
+            Some('#') => COMMENT_HINT,
             _ if line[..at].contains('=') && !line.contains('"') => "put the value in double quotes",
             _ => "",
         };
@@ -44,7 +45,7 @@ impl Reader<'_> {
     fn ini_entry(&mut self, Entry { name, name_span, key, value }: Entry, line: &str, line_place: Place) {
         let name_place = line_place.part(name_span);
         let Some((value, span)) = value else {
-            let hint = if name.starts_with('#') { "a comment starts with ';'" } else { "expected 'name = value'" };
+            let hint = if name.starts_with('#') { COMMENT_HINT } else { "expected 'name = value'" };
             self.report.line_error(name_place, "value is NULL for a ZEND_INI_PARSER_ENTRY", hint);
             if let (Some(scope), Some(first_word)) = (self.scope, name.split([' ', '\t', ':']).next()) {
                 self.mark_broken(scope, first_word);
@@ -71,7 +72,11 @@ impl Reader<'_> {
             let hint = if key.is_some() { "it takes no brackets" } else { "it needs brackets after its name" };
             return self.report.line_error(name_place, unknown(), hint);
         }
-        if directive.shape == Shape::Command && is_partly_quoted(&line[span]) {
+        let written = &line[span];
+        if (written.contains(" #") || written.contains("\t#")) && !written.contains(['"', '\'']) {
+            self.report.about_line(Level::Warning, place, "this '#' is part of the value", COMMENT_HINT);
+        }
+        if directive.shape == Shape::Command && is_partly_quoted(written) {
             let hint = "quote the whole value: \"program 'an argument'\"";
             return self.bad_value(scope, index, place, "INI syntax would remove these quotes", hint);
         }

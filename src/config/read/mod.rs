@@ -9,7 +9,7 @@ mod values;
 use std::collections::HashMap;
 use std::path::Path;
 
-pub use files::{MAX_FILE_BYTES, MAX_FILES, MAX_INCLUDE_DEPTH, MAX_TOTAL_BYTES, is_toml};
+pub use files::{MAX_FILE_BYTES, MAX_FILES, MAX_INCLUDE_DEPTH, MAX_TOML_FILE_BYTES, MAX_TOTAL_BYTES, is_toml};
 pub use rows::{Row, Rows, adds_up, constant_expression};
 
 use super::PhpNames;
@@ -19,6 +19,7 @@ use super::report::{Place, Report, closest};
 use super::schema::{GLOBAL, GlobalSettings, POOL, PoolSettings};
 use super::setting::{Directive, Input, Slot};
 
+const COMMENT_HINT: &str = "a comment starts with ';'";
 const MAX_POOL_NAME_BYTES: usize = 255;
 pub const MAX_POOLS: usize = 20_000;
 
@@ -189,7 +190,7 @@ impl Reader<'_> {
     /// Says what a name that `scope` does not have was probably meant to be.
     fn guess_meaning(&mut self, scope: Scope, name: &str, place: Place) -> String {
         if name.starts_with('#') {
-            return "a comment starts with ';'".into();
+            return COMMENT_HINT.into();
         }
         match scope {
             Scope::Global if Scope::Pool(0).find(name).is_some() => return "this belongs in a pool's section".into(),

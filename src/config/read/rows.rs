@@ -210,8 +210,7 @@ impl Reader<'_> {
         };
         // php-fpm starts with such a line, so an INI file must still load.
         let level = if self.in_toml(place) { Level::Error } else { Level::Warning };
-        let (path, line) = (self.report.path(place).display(), self.report.line_number(place));
-        let text = format!("[{path}:{line}] '{wrong}' is not an error level, and PHP would take it as 0");
-        self.report.add(level, text, Some(place), &hint);
+        let text = format!("'{wrong}' is not an error level, and PHP would take it as 0");
+        self.report.about_line(level, place, text, &hint);
     }
 }

@@ -60,8 +60,7 @@ impl Reader<'_> {
             .flatten();
         let found = ini_entry.or_else(|| Some(std::env::var_os(name)?.to_string_lossy().into_owned()));
         let Some(text) = found.or_else(|| fallback.clone()) else {
-            // A warning costs about as much memory as this much text.
-            if !from_php_ini && self.spend(4096, Some(place)) {
+            if !from_php_ini {
                 let text = format!("the environment variable '{name}' is not set, so it is taken as empty");
                 self.report.add(Level::Warning, text, Some(place), &format!("write ${{{name}:-}} if that is intended"));
             }

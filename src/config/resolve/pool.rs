@@ -197,7 +197,8 @@ impl Checker<'_> {
             let outside = format!("{root}/{inside}");
             if !Path::new(&outside).is_dir() {
                 let text = format!(
-                    "the chdir path '{inside}' within the chroot path '{root}' ('{outside}') does not exist or is not a directory"
+                    "the chdir path '{inside}' within the chroot path '{root}' ('{outside}') \
+                     does not exist or is not a directory"
                 );
                 self.error(settings.chdir.origin, text);
             }
