@@ -21,8 +21,8 @@
 
 /**
  * What the page makes of it. A figure that is not known is NaN.
- * @typedef {{ time: number, busy: number, queue: number, rate: number, errors: number, run: number, wait: number }} Point
- * @typedef {{ title: string, key: keyof Point, format: (value: number) => string, floor: (pool: Pool) => number }} Series
+ * @typedef {Record<"time" | "busy" | "queue" | "rate" | "errors" | "run" | "wait", number>} Point
+ * @typedef {{ title: string, key: keyof Point, format(value: number): string, floor(pool: Pool): number }} Series
  * @typedef {{ level: "ok" | "warning" | "critical", word: string, text: string }} Health
  * @typedef {{ pool: Pool, recent: Pool[], points: Point[], health: Health, row: HTMLElement }} Track
  */
@@ -35,6 +35,8 @@ const RATE_WINDOW = 6;
 /** A problem stays on show this long, so that a brief one is seen and rows do not jump at every poll. */
 const HEALTH_WINDOW = 30;
 const FAILING_SHARE = 0.05;
+/** One error in a quiet pool is a large share, and no alarm. */
+const FAILING_REPLIES = 3;
 const MAX_LISTED_REQUESTS = 100;
 const LEVELS = ["critical", "warning", "ok"];
 
@@ -107,18 +109,20 @@ function failedShare(before, after) {
 function judge(recent) {
   const [first, pool] = [recent[0], recent[recent.length - 1]];
   const failed = failedShare(first, pool);
+  const failing = failed >= FAILING_SHARE && pool.replies["5xx"] - first.replies["5xx"] >= FAILING_REPLIES;
   const crashes = pool.exits.crash - first.exits.crash;
   const timeouts = pool.exits.timeout - first.exits.timeout;
   const longestQueue = Math.max(...recent.map(({ queue }) => queue));
+  const full = recent.slice(-RATE_WINDOW / POLL_INTERVAL).every(({ busy, max_children }) => busy >= max_children);
   /** @type {[boolean, Health["level"], string, string][]} */
   const checks = [
     [pool.wedged !== null, "critical", "wedged", `Wedged: ${pool.wedged}`],
-    [failed >= FAILING_SHARE, "critical", "failing", `Failing: ${percent(failed)} of replies are 5xx`],
+    [failing, "critical", "failing", `Failing: ${percent(failed)} of replies are 5xx`],
     [crashes > 0, "critical", "crashing", `Crashing: ${counted(crashes, "worker")} just died`],
     [timeouts > 0, "warning", "timing out", `Timing out: ${counted(timeouts, "request")} just killed`],
-    [pool.queue > 0, "warning", "queueing", `Queueing: ${counted(pool.queue, "request")} waiting`],
-    [longestQueue > 0, "warning", "queueing", `Queueing: up to ${amount(longestQueue)} waited just now`],
-    [pool.busy >= pool.max_children, "warning", "full", "Full: every worker is busy"],
+    [pool.queue > 0, "warning", "queueing", `Queueing: ${amount(pool.queue)} waiting`],
+    [longestQueue > 0, "warning", "queueing", `Queueing: ${amount(longestQueue)} just waited`],
+    [full, "warning", "full", "Full: every worker is busy"],
   ];
   const [, level, word, text] = checks.find(([holds]) => holds) ?? [true, "ok", "ok", ""];
   return { level, word, text };
@@ -140,8 +144,8 @@ function record(track, pool, bounds) {
     wait: percentile95(base.waiting, pool.waiting, bounds),
   };
   const recent = [...earlier.filter(({ taken }) => taken >= pool.taken - HEALTH_WINDOW), pool];
-  const points = [...(track?.points ?? []).filter(({ time }) => time >= pool.taken - HISTORY && time < pool.taken), point];
-  return { pool, recent, points, health: judge(recent), row: track?.row ?? newRow(pool.name) };
+  const kept = (track?.points ?? []).filter(({ time }) => time >= pool.taken - HISTORY && time < pool.taken);
+  return { pool, recent, points: [...kept, point], health: judge(recent), row: track?.row ?? newRow(pool.name) };
 }
 
 // Drawing
@@ -159,7 +163,10 @@ function element(tag, ...content) {
   return made;
 }
 
-/** Leaves equal text alone, which keeps a selection and spares screen readers. @param {Element} node @param {string} text */
+/**
+ * Leaves equal text alone, which keeps a selection and spares screen readers.
+ * @param {Element} node @param {string} text
+ */
 function setText(node, text) {
   if (node.textContent !== text) node.textContent = text;
 }
@@ -179,7 +186,10 @@ function newRow(name) {
 /** Charts widen as history builds up, so that a page just opened is not mostly blank. @param {Point[]} points */
 const timeSpan = (points) => Math.max(30, points[points.length - 1].time - points[0].time);
 
-/** Fills a copy of the plot template, and returns the top of its scale. @param {Element} plot @param {Track} track @param {Series} series */
+/**
+ * Fills a copy of the plot template, and returns the top of its scale.
+ * @param {Element} plot @param {Track} track @param {Series} series
+ */
 function drawPlot(plot, { pool, points }, { key, format, floor }) {
   const latest = points[points.length - 1][key];
   const top = Math.max(floor(pool), ...points.map((point) => point[key]).filter(Number.isFinite));
@@ -215,8 +225,8 @@ function drawRow(track) {
 function facts({ opcache, ...pool }) {
   const cacheSize = opcache ? opcache.used_bytes + opcache.free_bytes + opcache.wasted_bytes : 0;
   return Object.entries({
-    "Requests, slow ones": `${amount(pool.requests)}, ${amount(pool.slow_requests)}`,
-    "Crashes, timeouts": `${amount(pool.exits.crash)}, ${amount(pool.exits.timeout)}`,
+    "Requests": `${amount(pool.requests)} (${amount(pool.slow_requests)} slow)`,
+    "Workers lost": `${amount(pool.exits.crash)} crashed, ${amount(pool.exits.timeout)} killed`,
     "Limit reached": counted(pool.max_children_reached, "time"),
     "Worker memory": size(pool.memory_bytes),
     "Opcache": opcache ? `${percent(1 - opcache.free_bytes / cacheSize || 0)} of ${size(cacheSize)}` : "–",
