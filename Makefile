@@ -5,7 +5,7 @@ TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
 SOURCES = $(shell find . -name target -prune -o -name .git -prune -o -type f -print)
 SHELL_SCRIPTS = $(shell grep -lE '^.!/(usr/)?bin/(env )?(ba)?sh' $(wildcard .ci/* scripts/*))
 
-.PHONY: build demo test lint
+.PHONY: build demo test lint bench soak
 
 build:
 	$(CARGO) build --release --locked
@@ -28,3 +28,18 @@ lint:
 	shellcheck $(SHELL_SCRIPTS)
 	@for file in $(filter %.php,$(SOURCES)); do php -n -l $$file || exit 1; done
 	$(wildcard scripts/lint-web)
+
+BENCH = $(CARGO) run --quiet --locked --package bench --profile harness --
+UNCOUNTED = $(if $(filter counters,$(or $(ROWS),counters)),$(TARGET_DIR)/uncounted)
+
+# ROWS names rows, as in ROWS="keep upload". ARGS takes the flags of `bench run` or `bench soak`, such as --help.
+bench:
+	scripts/install-deps build php-test wordpress workers bench
+	$(MAKE) build
+	$(if $(UNCOUNTED),$(CARGO) build --release --locked --features uncounted --target-dir $(UNCOUNTED))
+	@$(BENCH) run --fpm $(TARGET_DIR)/release/fpm $(UNCOUNTED:%=--uncounted %/release/fpm) $(ARGS) $(ROWS)
+
+soak:
+	scripts/install-deps build demo
+	$(MAKE) build
+	@$(BENCH) soak --fpm $(TARGET_DIR)/release/fpm $(ARGS)

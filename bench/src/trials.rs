@@ -1,0 +1,170 @@
+//! The ways of measuring a side. Each sets it up, and gives a function that measures one round.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::Stdio;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use memchr::memmem;
+use testbed::{PATIENCE, Server, Signal, http, process};
+
+use crate::app::{App, OUTPUT_MARK, TASKS};
+use crate::report::{Figure, Sample};
+use crate::side::{Running, Side};
+use crate::{Options, meter};
+
+pub type Round<'a> = Box<dyn FnMut() -> Sample + 'a>;
+pub type Trial = for<'a> fn(&'a Side, &'a Options) -> Round<'a>;
+
+const READY: &str = "ready to handle connections";
+
+/// Steady load on a warm server.
+pub fn load<'a>(side: &'a Side, options: &'a Options) -> Round<'a> {
+    let mut running = side.start(options);
+    // The first requests compile and cache, and must not use up the time for warming the workers.
+    running.client.run(Duration::ZERO, side.connections);
+    running.client.run(options.seconds / 2, 0);
+    Box::new(move || {
+        let log = running.server.as_ref().filter(|_| side.app == App::Output).map(|server| server.path("error.log"));
+        log.iter().for_each(|log| drop(File::create(log).unwrap()));
+        let (mut sample, elapsed) = drive(&mut running, options.seconds, 1);
+        if let Some(log) = log {
+            let lines = memmem::find_iter(&fs::read(log).unwrap(), OUTPUT_MARK).count();
+            sample.insert(Figure::Logged, lines as f64 / 1000.0 / elapsed);
+        }
+        sample.insert(Figure::TaskTrip, 1e6 / sample[&Figure::Rate] / TASKS as f64);
+        sample.insert(Figure::Memory, meter::tree_pss(&running.roots));
+        sample
+    })
+}
+
+/// One request on each connection, all at once, to a server that has answered only one before.
+pub fn burst<'a>(side: &'a Side, options: &'a Options) -> Round<'a> {
+    Box::new(move || {
+        let mut running = side.start(options);
+        running.client.run(Duration::ZERO, 1);
+        drive(&mut running, Duration::ZERO, side.connections).0
+    })
+}
+
+fn drive(running: &mut Running, time: Duration, count: usize) -> (Sample, f64) {
+    let server_before = meter::tree_cpu(&running.roots);
+    let (client_before, start) = (meter::cpu(std::process::id()), Instant::now());
+    let requests = running.client.run(time, count) as f64;
+    let (elapsed, client) = (start.elapsed().as_secs_f64(), meter::cpu(std::process::id()) - client_before);
+    let server = meter::tree_cpu(&running.roots).saturating_sub(server_before);
+    let sample = Sample::from([
+        (Figure::Rate, requests / elapsed),
+        (Figure::Cpu, server.as_secs_f64() * 1e6 / requests),
+        (Figure::ClientShare, client.as_secs_f64() * 100.0 / elapsed),
+        (Figure::P99, running.client.p99().as_secs_f64() * 1000.0),
+    ]);
+    (sample, elapsed)
+}
+
+/// A server's whole life: start, first answer, check of its configuration, reload, graceful stop.
+pub fn life<'a>(side: &'a Side, options: &'a Options) -> Round<'a> {
+    Box::new(move || {
+        let (builder, binary) = (side.builder(options), side.binary(options));
+        let begun = Instant::now();
+        let server = builder.spawn();
+        watch("the server is ready", || {
+            assert_eq!(server.exit_status(), None, "the server ended");
+            server.log().contains(READY)
+        });
+        let mut sample = Sample::from([(Figure::Start, begun.elapsed().as_secs_f64() * 1000.0)]);
+        let master = server.pid();
+        sample.insert(Figure::Memory, meter::tree_pss(&[master]));
+        sample.insert(Figure::FirstAnswer, milliseconds(|| answer(&server)));
+        if side.tenants {
+            for socket in (1..side.pools).map(|number| server.socket(&format!("{number}.sock"))) {
+                assert_eq!(server.request("/index.php").send_to(&socket).unwrap().ok(), "ok");
+            }
+            sample.insert(Figure::Memory, meter::tree_pss(&[master]));
+        }
+        sample.insert(Figure::Check, milliseconds(|| command(&binary, "-t", &server)));
+        sample.insert(Figure::Reload, milliseconds(|| reload_and_answer(&binary, &server)));
+        let stop = milliseconds(|| {
+            process::signal(master, Signal::SIGQUIT);
+            watch("the server has stopped", || server.exit_status().is_some());
+        });
+        assert!(server.wait().success(), "the server stopped with a failure");
+        sample.insert(Figure::Stop, stop);
+        sample
+    })
+}
+
+/// One more reload of the same server in each round.
+pub fn reloads<'a>(side: &'a Side, options: &'a Options) -> Round<'a> {
+    let (server, binary) = (side.builder(options).start(), side.binary(options));
+    Box::new(move || {
+        let time = milliseconds(|| reload_and_answer(&binary, &server));
+        Sample::from([(Figure::Reload, time), (Figure::MasterMemory, meter::rss(server.pid()))])
+    })
+}
+
+pub fn idle<'a>(side: &'a Side, options: &'a Options) -> Round<'a> {
+    let server = side.builder(options).start();
+    answer(&server);
+    Box::new(move || {
+        let (master, seconds) = (server.pid(), 2);
+        let before = meter::wake_ups(master);
+        thread::sleep(Duration::from_secs(seconds));
+        let wake_ups = (meter::wake_ups(master) - before) / seconds as f64;
+        Sample::from([(Figure::MasterMemory, meter::rss(master)), (Figure::WakeUps, wake_ups)])
+    })
+}
+
+pub fn metrics<'a>(side: &'a Side, options: &'a Options) -> Round<'a> {
+    let server = side.builder(options).start();
+    let last_pool = format!("pool=\"pool{}\"", side.pools - 1);
+    Box::new(move || {
+        let scrape =
+            milliseconds(|| assert!(http::Client::new(server.port()).get("/metrics").ok().contains(&last_pool)));
+        Sample::from([(Figure::Scrape, scrape)])
+    })
+}
+
+/// Returns when the new configuration is in force. php-fpm has no command for that.
+pub fn reload(binary: &Path, server: &Server) {
+    if binary != testbed::oracle().canonicalize().unwrap_or_default() && binary != testbed::oracle() {
+        return command(binary, "reload", server);
+    }
+    let before = server.log().matches(READY).count();
+    process::signal(server.pid(), Signal::SIGUSR2);
+    watch("the server is ready again", || server.log().matches(READY).count() > before);
+}
+
+fn reload_and_answer(binary: &Path, server: &Server) {
+    reload(binary, server);
+    answer(server);
+}
+
+fn answer(server: &Server) {
+    assert_eq!(server.get("/index.php").ok(), "ok");
+}
+
+fn command(binary: &Path, word: &str, server: &Server) {
+    let mut command = process::command(binary);
+    command.args([word, "-y"]).arg(server.config()).stdout(Stdio::null());
+    let log = server.path("command.log");
+    let running = process::Daemon::adopt(command.stderr(File::create(&log).unwrap()), log);
+    watch("the command ends", || running.exit_status().is_some());
+    assert!(running.wait().success(), "{word} failed");
+}
+
+fn milliseconds(work: impl FnOnce()) -> f64 {
+    let start = Instant::now();
+    work();
+    start.elapsed().as_secs_f64() * 1000.0
+}
+
+/// Like [`testbed::until`], whose growing pauses would blur a measured time.
+fn watch(what: &str, mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < PATIENCE && !crate::interrupted(), "gave up waiting until {what}");
+        thread::sleep(Duration::from_micros(500));
+    }
+}
