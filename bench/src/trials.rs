@@ -22,6 +22,10 @@ const READY: &str = "ready to handle connections";
 /// Steady load on a warm server.
 pub fn load<'a>(side: &'a Side, options: &'a Options) -> Round<'a> {
     let mut running = side.start(options);
+    if matches!(side.app, App::Example(_)) {
+        // Laravel writes a compiled view in place, where a second request could read half of it.
+        running.client.run(Duration::ZERO, 1);
+    }
     // The first requests compile and cache, and must not use up the time for warming the workers.
     running.client.run(Duration::ZERO, side.connections);
     running.client.run(options.seconds / 2, 0);
@@ -128,7 +132,7 @@ pub fn metrics<'a>(side: &'a Side, options: &'a Options) -> Round<'a> {
 
 /// Returns when the new configuration is in force. php-fpm has no command for that.
 pub fn reload(binary: &Path, server: &Server) {
-    if binary != testbed::oracle().canonicalize().unwrap_or_default() && binary != testbed::oracle() {
+    if binary.canonicalize().ok() != testbed::oracle().canonicalize().ok() {
         return command(binary, "reload", server);
     }
     let before = server.log().matches(READY).count();
