@@ -2,6 +2,9 @@
 
 pub mod cli;
 pub mod config;
+pub mod event;
+pub mod fastcgi;
 pub mod log;
 pub mod monitor;
 pub mod status;
+pub mod sys;

@@ -1,0 +1,121 @@
+//! Descriptors: waiting on one, moving them about, and their limit.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::time::Duration;
+
+use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
+pub use nix::poll::PollFlags;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+use super::time::{Moment, millis};
+use super::{check, retry};
+
+/// Waits for one of `wanted`, a hang-up or an error, and says whether one came in time.
+pub fn wait(fd: impl AsFd, wanted: PollFlags, timeout: Option<Duration>) -> bool {
+    let mut entry = [libc::pollfd { fd: fd.as_fd().as_raw_fd(), events: wanted.bits(), revents: 0 }];
+    let deadline = timeout.map(|span| Moment::now() + span);
+    loop {
+        match poll(&mut entry, deadline.map(|deadline| deadline - Moment::now())) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            result => return !matches!(result, Ok(0)),
+        }
+    }
+}
+
+pub fn is_readable(fd: impl AsFd) -> bool {
+    wait(fd, PollFlags::POLLIN, Some(Duration::ZERO))
+}
+
+/// Whether a pipe holds bytes. Either end can ask.
+pub fn has_unread(pipe: impl AsFd) -> bool {
+    let mut count: libc::c_int = 0;
+    // SAFETY: FIONREAD writes one int.
+    unsafe { libc::ioctl(pipe.as_fd().as_raw_fd(), libc::FIONREAD, &mut count) };
+    count > 0
+}
+
+pub fn poll(entries: &mut [libc::pollfd], timeout: Option<Duration>) -> io::Result<usize> {
+    // SAFETY: the pointer and length describe one live slice.
+    check(unsafe { libc::poll(entries.as_mut_ptr(), entries.len() as _, millis(timeout)) }).map(|count| count as usize)
+}
+
+/// Lends a descriptor that a table knows by number alone. Its owner takes it out of the table before closing it.
+pub fn with_number<T>(number: RawFd, call: impl FnOnce(BorrowedFd) -> T) -> T {
+    // SAFETY: the loan ends with the call, and a stale number can cause no worse than EBADF.
+    call(unsafe { BorrowedFd::borrow_raw(number) })
+}
+
+/// Takes ownership of a descriptor that was left open for this program at exec.
+pub fn inherit(number: RawFd) -> io::Result<OwnedFd> {
+    with_number(number, |fd| fcntl(fd, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)))?;
+    // SAFETY: it is open, and each inherited number is taken once, before anything else is opened.
+    Ok(unsafe { OwnedFd::from_raw_fd(number) })
+}
+
+pub fn keep_across_exec(fd: impl AsFd) -> io::Result<()> {
+    fcntl(fd, FcntlArg::F_SETFD(FdFlag::empty()))?;
+    Ok(())
+}
+
+pub fn set_nonblocking(fd: impl AsFd) -> io::Result<()> {
+    let flags = OFlag::from_bits_retain(fcntl(&fd, FcntlArg::F_GETFL)?);
+    fcntl(&fd, FcntlArg::F_SETFL(flags | OFlag::O_NONBLOCK))?;
+    Ok(())
+}
+
+/// Makes the number of `place` refer to what `source` refers to.
+pub fn replace(place: impl AsFd, source: impl AsFd) -> io::Result<()> {
+    let (from, to) = (source.as_fd().as_raw_fd(), place.as_fd().as_raw_fd());
+    // SAFETY: both are open, and `place` stays open.
+    retry(|| unsafe { libc::dup2(from, to) })?;
+    if to > libc::STDERR_FILENO {
+        fcntl(place, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
+    }
+    Ok(())
+}
+
+/// A copy whose number is at least `floor`.
+pub fn copy_above(fd: impl AsFd, floor: RawFd) -> io::Result<OwnedFd> {
+    let number = fcntl(fd, FcntlArg::F_DUPFD_CLOEXEC(floor))?;
+    // SAFETY: the kernel has just made it.
+    Ok(unsafe { OwnedFd::from_raw_fd(number) })
+}
+
+pub fn null() -> io::Result<OwnedFd> {
+    Ok(File::options().read(true).write(true).open("/dev/null")?.into())
+}
+
+/// The soft and hard limits on open descriptors.
+pub fn limits() -> (u64, u64) {
+    getrlimit(Resource::RLIMIT_NOFILE).expect("the resource exists")
+}
+
+pub fn set_limits(soft: u64, hard: u64) -> io::Result<()> {
+    Ok(setrlimit(Resource::RLIMIT_NOFILE, soft, hard)?)
+}
+
+/// Closes everything above stderr but `kept`. For a forked child that never returns to the owners.
+pub(super) fn close_others(kept: &mut [RawFd]) {
+    kept.sort_unstable();
+    let mut first = libc::STDERR_FILENO + 1;
+    for &number in kept.iter().chain(&[RawFd::MAX]) {
+        if number > first {
+            close_range(first, number - 1);
+        }
+        first = first.max(number.saturating_add(1));
+    }
+}
+
+fn close_range(first: RawFd, last: RawFd) {
+    #[cfg(target_os = "linux")]
+    // SAFETY: see `close_others`.
+    if unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) } == 0 {
+        return;
+    }
+    for number in first..=last.min(limits().0.try_into().unwrap_or(1 << 20)) {
+        // SAFETY: see `close_others`.
+        unsafe { libc::close(number) };
+    }
+}

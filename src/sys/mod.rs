@@ -1,0 +1,59 @@
+//! System calls behind safe functions. With `php`, the only home of `unsafe`.
+#![allow(unsafe_code)]
+
+pub mod confine;
+pub mod fd;
+pub mod memory;
+pub mod path;
+pub mod process;
+#[cfg(target_os = "linux")]
+pub mod ready_set;
+#[cfg(not(target_os = "linux"))]
+#[path = "ready_set_absent.rs"]
+pub mod ready_set;
+pub mod signal;
+pub mod socket;
+pub mod time;
+pub mod title;
+
+use std::io;
+
+use nix::errno::Errno;
+
+/// Turns C's -1 into the error in `errno`.
+fn check<T: PartialEq + From<i8>>(result: T) -> io::Result<T> {
+    if result == T::from(-1) { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+/// Repeats a call that a signal interrupted.
+fn retry<T: PartialEq + From<i8>>(mut call: impl FnMut() -> T) -> io::Result<T> {
+    loop {
+        match check(call()) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            result => return result,
+        }
+    }
+}
+
+pub fn would_block(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::WouldBlock
+}
+
+/// An error as php-fpm words it: `Permission denied (13)`.
+pub fn describe(error: &io::Error) -> String {
+    match error.raw_os_error() {
+        Some(code) => format!("{} ({code})", Errno::from_raw(code).desc()),
+        None => error.to_string(),
+    }
+}
+
+/// Adds what was being attempted to an error.
+pub trait Context<T> {
+    fn context(self, attempt: impl FnOnce() -> String) -> Result<T, String>;
+}
+
+impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
+    fn context(self, attempt: impl FnOnce() -> String) -> Result<T, String> {
+        self.map_err(|error| format!("{}: {}", attempt(), describe(&error.into())))
+    }
+}

@@ -1,0 +1,50 @@
+//! Systems without epoll have no ready sets: the master hands every request to a worker.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+pub const AVAILABLE: bool = false;
+
+#[derive(Clone, Copy)]
+pub enum Ready {
+    Listener,
+    Connection { token: u64, hung_up: bool },
+}
+
+pub enum ReadySet {}
+
+impl ReadySet {
+    pub fn new() -> io::Result<Self> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub fn arm_listener(&self, _: impl AsFd) -> io::Result<()> {
+        match *self {}
+    }
+
+    pub fn arm_connection(&self, _: impl AsFd, _: u64) -> io::Result<()> {
+        match *self {}
+    }
+
+    pub fn remove(&self, _: impl AsFd) {}
+
+    pub fn wait(&self) -> Option<Ready> {
+        match *self {}
+    }
+
+    pub fn take_ready(&self) -> Vec<Ready> {
+        match *self {}
+    }
+}
+
+impl From<OwnedFd> for ReadySet {
+    fn from(_: OwnedFd) -> Self {
+        unreachable!("the master can make none to send")
+    }
+}
+
+impl AsFd for ReadySet {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        match *self {}
+    }
+}

@@ -1,0 +1,162 @@
+//! Sockets. `O_NONBLOCK` is shared with every holder of a descriptor, so nothing here relies on it.
+
+use std::io::{self, IoSlice};
+use std::net::IpAddr;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::time::Duration;
+
+use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
+use socket2::{Domain, SockRef, Socket, Type};
+
+use super::retry;
+
+/// The most descriptors that one message carries.
+const MAX_FDS: usize = 12;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Blocking {
+    Wait,
+    Never,
+}
+
+impl Blocking {
+    fn flag(self) -> i32 {
+        if self == Self::Never { libc::MSG_DONTWAIT } else { 0 }
+    }
+}
+
+pub fn receive(socket: impl AsFd, buffer: &mut [u8]) -> io::Result<usize> {
+    let fd = socket.as_fd().as_raw_fd();
+    // SAFETY: the pointer and length describe one live slice.
+    retry(|| unsafe { libc::recv(fd, buffer.as_mut_ptr().cast(), buffer.len(), libc::MSG_DONTWAIT) })
+        .map(|count| count as usize)
+}
+
+/// Safe to call in a signal handler.
+pub fn send(socket: impl AsFd, bytes: &[u8]) -> io::Result<usize> {
+    let fd = socket.as_fd().as_raw_fd();
+    // SAFETY: the pointer and length describe one live slice.
+    retry(|| unsafe { libc::send(fd, bytes.as_ptr().cast(), bytes.len(), libc::MSG_DONTWAIT) })
+        .map(|count| count as usize)
+}
+
+pub fn send_parts(socket: impl AsFd, parts: &[IoSlice], fds: &[BorrowedFd], blocking: Blocking) -> io::Result<usize> {
+    if let ([bytes], [], Blocking::Never) = (parts, fds, blocking) {
+        return send(socket, bytes);
+    }
+    let numbers: Vec<RawFd> = fds.iter().map(AsRawFd::as_raw_fd).collect();
+    let rights = [ControlMessage::ScmRights(&numbers)];
+    let flags = MsgFlags::from_bits_retain(blocking.flag());
+    loop {
+        match sendmsg::<()>(socket.as_fd().as_raw_fd(), parts, &rights[..fds.len().min(1)], flags, None) {
+            Err(nix::Error::EINTR) => {}
+            result => return Ok(result?),
+        }
+    }
+}
+
+pub struct Packet {
+    pub length: usize,
+    /// Fewer than were sent when this process has no room for them.
+    pub fds: Vec<OwnedFd>,
+}
+
+/// Receives one message. nix's `recvmsg` leaks the descriptors that did arrive when others were cut off.
+pub fn receive_packet(socket: impl AsFd, buffer: &mut [u8], blocking: Blocking) -> io::Result<Packet> {
+    #[cfg(not(target_vendor = "apple"))]
+    const CLOEXEC: i32 = libc::MSG_CMSG_CLOEXEC;
+    #[cfg(target_vendor = "apple")]
+    const CLOEXEC: i32 = 0;
+
+    let mut part = libc::iovec { iov_base: buffer.as_mut_ptr().cast(), iov_len: buffer.len() };
+    let mut control = [0_u64; 2 + MAX_FDS / 2];
+    let mut fds = Vec::new();
+    // SAFETY: the header points at live buffers of the stated sizes, and the CMSG macros walk only what the kernel
+    // wrote there. The descriptors that it lists are new, so nothing else owns them.
+    let length = unsafe {
+        let mut header: libc::msghdr = std::mem::zeroed();
+        header.msg_iov = &mut part;
+        header.msg_iovlen = 1;
+        header.msg_control = control.as_mut_ptr().cast();
+        header.msg_controllen = size_of_val(&control) as _;
+        let length = retry(|| libc::recvmsg(socket.as_fd().as_raw_fd(), &mut header, blocking.flag() | CLOEXEC))?;
+        let mut entry = libc::CMSG_FIRSTHDR(&header);
+        while let Some(message) = entry.as_ref() {
+            if (message.cmsg_level, message.cmsg_type) == (libc::SOL_SOCKET, libc::SCM_RIGHTS) {
+                let bytes = (message.cmsg_len as u32).saturating_sub(libc::CMSG_LEN(0)) as usize;
+                let numbers = libc::CMSG_DATA(entry).cast::<RawFd>();
+                fds.extend((0..bytes / size_of::<RawFd>()).map(|at| OwnedFd::from_raw_fd(*numbers.add(at))));
+            }
+            entry = libc::CMSG_NXTHDR(&header, entry);
+        }
+        length as usize
+    };
+    #[cfg(target_vendor = "apple")]
+    for fd in &fds {
+        SockRef::from(fd).set_cloexec(true)?;
+    }
+    Ok(Packet { length, fds })
+}
+
+/// Two connected sockets that keep message boundaries.
+pub fn packet_pair() -> io::Result<(OwnedFd, OwnedFd)> {
+    let kind = if cfg!(target_vendor = "apple") { Type::DGRAM } else { Type::from(libc::SOCK_SEQPACKET) };
+    let (one, other) = Socket::pair(Domain::UNIX, kind, None)?;
+    Ok((one.into(), other.into()))
+}
+
+/// The peer's address is `None` on a unix socket.
+pub fn accept(listener: impl AsFd) -> io::Result<(OwnedFd, Option<IpAddr>)> {
+    let (socket, address) = SockRef::from(&listener).accept()?;
+    Ok((socket.into(), address.as_socket().map(|address| address.ip().to_canonical())))
+}
+
+pub fn peer_address(socket: impl AsFd) -> Option<IpAddr> {
+    Some(SockRef::from(&socket).peer_addr().ok()?.as_socket()?.ip().to_canonical())
+}
+
+pub fn shutdown(socket: impl AsFd, how: std::net::Shutdown) {
+    // It fails only when the peer has gone already.
+    let _ = SockRef::from(&socket).shutdown(how);
+}
+
+/// Closes a descriptor that a tenant has held, which may have set `SO_LINGER` to make the close block.
+pub fn close_untrusted(fd: OwnedFd) {
+    let _ = SockRef::from(&fd).set_linger(None);
+}
+
+pub fn is_stream(fd: impl AsFd) -> bool {
+    SockRef::from(&fd).r#type().is_ok_and(|kind| kind == Type::STREAM)
+}
+
+/// Runs `calls` under an interval timer that interrupts any of them that blocks.
+pub fn interrupting<T>(interval: Duration, calls: impl FnOnce() -> T) -> T {
+    let set = |interval: Duration| {
+        let every = libc::timeval { tv_sec: interval.as_secs() as _, tv_usec: interval.subsec_micros() as _ };
+        let timer = libc::itimerval { it_interval: every, it_value: every };
+        // SAFETY: the pointer is to a live value, and the old one is not asked for.
+        unsafe { libc::setitimer(libc::ITIMER_REAL, &timer, std::ptr::null_mut()) };
+    };
+    set(interval);
+    let result = calls();
+    set(Duration::ZERO);
+    result
+}
+
+/// The backlog that the kernel really gave a TCP listener.
+#[cfg(target_os = "linux")]
+pub fn tcp_backlog(listener: impl AsFd) -> Option<usize> {
+    // SAFETY: all zeroes are a valid `tcp_info`, and the kernel writes no more than the length given.
+    unsafe {
+        let mut info: libc::tcp_info = std::mem::zeroed();
+        let mut length = size_of_val(&info) as libc::socklen_t;
+        let fd = listener.as_fd().as_raw_fd();
+        let result = libc::getsockopt(fd, libc::IPPROTO_TCP, libc::TCP_INFO, (&raw mut info).cast(), &mut length);
+        (result == 0).then_some(info.tcpi_sacked as usize)
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn tcp_backlog(_listener: impl AsFd) -> Option<usize> {
+    None
+}

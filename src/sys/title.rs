@@ -1,0 +1,88 @@
+//! The process title that `ps` shows.
+
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod imp {
+    use std::ffi::{CStr, c_char};
+    use std::sync::OnceLock;
+    use std::sync::atomic::{AtomicPtr, Ordering};
+
+    static ARGV: AtomicPtr<*mut c_char> = AtomicPtr::new(std::ptr::null_mut());
+    /// The address and length of the argument and environment strings, which /proc/PID/cmdline shows.
+    static AREA: OnceLock<(usize, usize)> = OnceLock::new();
+
+    unsafe extern "C" {
+        static mut environ: *mut *mut c_char;
+        static mut program_invocation_name: *mut c_char;
+        static mut program_invocation_short_name: *mut c_char;
+    }
+
+    /// glibc passes `main`'s arguments to initializers too.
+    #[used]
+    #[unsafe(link_section = ".init_array")]
+    static REMEMBER_ARGV: extern "C" fn(i32, *mut *mut c_char) = {
+        extern "C" fn remember(_: i32, argv: *mut *mut c_char) {
+            ARGV.store(argv, Ordering::Relaxed);
+        }
+        remember
+    };
+
+    /// Moves every string out of the area, and leaves the pointers to them working.
+    fn vacate() -> (usize, usize) {
+        // SAFETY: argv and environ are null-ended lists of C strings. The kernel laid the original ones out side
+        // by side, followed by the null-ended list of the original environment. There is one thread.
+        unsafe {
+            let argv = ARGV.load(Ordering::Relaxed);
+            let (start, mut end) = (*argv, *argv);
+            let mut entry = argv;
+            let move_out = |place: *mut *mut c_char| *place = libc::strdup(*place);
+            move_out(&raw mut program_invocation_name);
+            move_out(&raw mut program_invocation_short_name);
+            for _list in ["arguments", "environment"] {
+                while !(*entry).is_null() {
+                    if *entry >= end && (*entry).addr() - start.addr() < 1 << 24 {
+                        end = (*entry).add(CStr::from_ptr(*entry).count_bytes() + 1);
+                    }
+                    move_out(entry);
+                    entry = entry.add(1);
+                }
+                entry = entry.add(1);
+            }
+            entry = environ;
+            while !entry.is_null() && !(*entry).is_null() {
+                if (start..end).contains(&*entry) {
+                    move_out(entry);
+                }
+                entry = entry.add(1);
+            }
+            (start.expose_provenance(), end.addr() - start.addr())
+        }
+    }
+
+    pub fn set(title: &str) {
+        let &(start, length) = AREA.get_or_init(vacate);
+        // SAFETY: `vacate` left nothing else pointing into the area.
+        let area =
+            unsafe { std::slice::from_raw_parts_mut(std::ptr::with_exposed_provenance_mut::<u8>(start), length) };
+        // The kernel reads past the arguments only when their last byte is not zero.
+        area.fill(b' ');
+        let shown = title.len().min(length - 1);
+        area[..shown].copy_from_slice(&title.as_bytes()[..shown]);
+        area[shown] = 0;
+    }
+}
+
+/// Sets the title, and wipes the starting environment from /proc/PID/environ. The caller must have one thread.
+pub fn set(title: &str) {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    imp::set(title);
+    #[cfg(not(all(target_os = "linux", target_env = "gnu")))]
+    let _ = title;
+}
+
+/// Sets the short name that `top` and `pgrep` show.
+pub fn set_name(name: &str) {
+    #[cfg(target_os = "linux")]
+    let _ = std::ffi::CString::new(name).map(|name| nix::sys::prctl::set_name(&name));
+    #[cfg(not(target_os = "linux"))]
+    let _ = name;
+}
