@@ -1,5 +1,101 @@
-//! Flags and commands.
+//! The command line: what `fpm` does with its flags and commands.
 
 pub mod args;
+mod control;
+mod daemon;
 pub mod init;
 pub mod migrate;
+mod serve;
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use self::args::{Args, Command};
+use crate::config::{self, Options, PhpNames};
+use crate::ipc::{self, PhpFlags, Purpose};
+use crate::master::inheritance::Inheritance;
+use crate::master::launcher::Launcher;
+use crate::master::{self, HANDOVER_FLAG};
+use crate::sys::{Context, signal};
+
+/// The exit code of a command that failed.
+const FAILED: u8 = 1;
+
+/// Returns the exit code.
+pub fn main() -> u8 {
+    let arguments: Vec<OsString> = std::env::args_os().collect();
+    match arguments.get(1).and_then(|first| first.to_str()) {
+        Some(ipc::MANAGER_FLAG) => return crate::manager::main(arguments.get(2).and_then(|build| build.to_str())),
+        Some(HANDOVER_FLAG) => return control::print(&(master::handover_line() + "\n")),
+        _ => {}
+    }
+    signal::hold_for_master();
+    let outcome = Inheritance::take().and_then(|mut inheritance| {
+        let code = Args::from_process().map_or_else(Ok, |args| run(args, arguments, &mut inheritance));
+        if code != Ok(0) {
+            inheritance.stand_in_if_upgrade();
+        }
+        code
+    });
+    outcome.unwrap_or_else(|reason| {
+        eprintln!("fpm: {}", reason.trim_end());
+        FAILED
+    })
+}
+
+fn run(args: Args, arguments: Vec<OsString>, inheritance: &mut Inheritance) -> Result<u8, String> {
+    let name = arguments.first().map(Path::new).and_then(Path::file_name).unwrap_or_default();
+    let title = if name.as_encoded_bytes().starts_with(b"php-fpm") { "php-fpm" } else { "fpm" };
+    let executable = std::env::current_exe().context(|| "cannot find its own program through /proc".into())?;
+    let (ini_path, no_ini, defines) = (args.php_ini.clone(), args.no_php_ini, args.defines.clone());
+    let mut launcher = Launcher::new(
+        title.into(),
+        PhpFlags { ini_path, no_ini, defines, extended_info: args.profile_info, executable },
+    )?;
+
+    let printing =
+        [(args.version, Purpose::PrintVersion), (args.modules, Purpose::PrintModules), (args.info, Purpose::PrintInfo)];
+    if let Some((_, purpose)) = printing.into_iter().find(|(asked, _)| *asked) {
+        return launcher.print(purpose);
+    }
+    let options = |launcher: &mut Launcher| {
+        let from_php_ini =
+            || launcher.php_names().ini_entry("fpm.config").filter(|path| !path.is_empty()).map(Into::into);
+        Options {
+            path: args
+                .fpm_config
+                .clone()
+                .or_else(from_php_ini)
+                .unwrap_or_else(|| config::default_path(name, args.prefix.as_deref())),
+            prefix: args.prefix.clone(),
+            pid: args.pid.clone(),
+            daemonize: args.daemonize().or(args.command.is_some().then_some(true)),
+            allow_root: args.allow_root,
+            testing: args.test > 0,
+            is_root: nix::unistd::geteuid().is_root(),
+        }
+    };
+    let socket = |launcher: &mut Launcher| {
+        args.control.clone().map_or_else(|| config::control_socket(&options(launcher), &mut launcher.php_names()), Ok)
+    };
+    let command = match args.command.clone() {
+        Some(Command::Migrate { file, directory }) => {
+            return migrate::run(&file, &directory, args.prefix.as_deref()).map(|()| 0);
+        }
+        Some(Command::Init { directory }) => return init::run(&directory).map(|()| 0),
+        Some(Command::Stop) => master::Command::Stop,
+        Some(Command::Reload { pool, changed }) => master::Command::Reload { pool, changed },
+        Some(Command::Upgrade) => master::Command::Upgrade,
+        Some(Command::Status { pool, json }) => master::Command::Status { pool, json },
+        Some(Command::Ping { pool }) => master::Command::Ping { pool },
+        Some(Command::Trace { pool }) => master::Command::Trace { pool },
+        Some(Command::Start | Command::Restart) | None => {
+            // An upgrade repeats the arguments of the start, and must not stop anything.
+            let stops_first = args.command == Some(Command::Restart) && !inheritance.is_upgrade() && args.test == 0;
+            let running = stops_first.then(|| socket(&mut launcher)).transpose()?;
+            let options = options(&mut launcher);
+            return Ok(serve::run(&args, arguments.clone(), options, launcher, inheritance, running));
+        }
+    };
+    control::send(&socket(&mut launcher)?, &command).map(|text| control::print(&text))
+}

@@ -140,6 +140,14 @@ pub struct Listen {
     pub allowed_clients: Option<Vec<Network>>,
 }
 
+impl Pool {
+    /// What to log if `listen.allowed_clients` turns this peer away. A unix socket's peer has no address.
+    pub fn refusal(&self, peer: Option<IpAddr>) -> Option<String> {
+        let refused = peer.filter(|&peer| self.listen.as_ref().is_some_and(|listen| !listen.admits(peer)));
+        refused.map(|peer| format!("Connection disallowed: IP address '{peer}' has been dropped."))
+    }
+}
+
 impl Listen {
     pub fn admits(&self, peer: IpAddr) -> bool {
         self.allowed_clients.as_ref().is_none_or(|networks| networks.iter().any(|network| network.contains(peer)))

@@ -4,6 +4,7 @@ mod fields;
 mod formats;
 mod page;
 pub(crate) mod report;
+mod route;
 #[cfg(test)]
 pub(crate) mod samples;
 mod snapshot;
@@ -12,4 +13,5 @@ pub mod table;
 pub use fields::{Value, fields};
 pub use page::{Page, PhpHeaders, ping_page, status_page};
 pub use report::json;
+pub use route::Route;
 pub use snapshot::*;

@@ -45,6 +45,10 @@ impl Splitter {
         self.end_line(b"", emit);
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.unfinished.is_empty() && self.marked == 0
+    }
+
     fn release_mark(&mut self, emit: &mut dyn FnMut(&[u8])) {
         let seen = mem::take(&mut self.marked);
         self.hold(&FLUSH_MARK[..seen], emit);

@@ -1,0 +1,110 @@
+//! Loads the configuration, and then tests it or starts the master with it.
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+
+use super::args::Args;
+use super::{control, daemon};
+use crate::config::{self, Config, Level, Options};
+use crate::log::Logs;
+use crate::master::inheritance::Inheritance;
+use crate::master::launcher::{Launcher, charter_of};
+use crate::master::{self, Invocation, StartFailure, give_up};
+use crate::sys::{Context, fd, signal};
+
+/// `running` is the control socket of a master to stop first. Returns the exit code.
+pub fn run(
+    args: &Args,
+    arguments: Vec<OsString>,
+    options: Options,
+    mut launcher: Launcher,
+    inheritance: &mut Inheritance,
+    running: Option<PathBuf>,
+) -> u8 {
+    let mut logs = Logs::default();
+    let (loaded, dump) = {
+        let mut php = launcher.php_names();
+        let loaded = config::load(&options, &mut php);
+        let dump = if args.test > 1 && loaded.config.is_some() { loaded.dump(&mut php) } else { Vec::new() };
+        (loaded, dump)
+    };
+    let Some(config) = loaded.config else {
+        logs.say_all(&loaded.messages);
+        return give_up(&mut logs, "", StartFailure::Setup) as u8;
+    };
+    let daemonizes = config.global.daemonize && args.test == 0;
+    // By its name, an upgrade finds the binary that a link leads to by then.
+    let named = arguments.first().map(PathBuf::from).filter(|path| path.components().count() > 1 && path.is_file());
+    let invocation = Invocation {
+        program: named.unwrap_or_else(|| launcher.own_path().into()),
+        log_to_stderr: !config.global.daemonize && (args.force_stderr || io::stderr().is_terminal()),
+        prints_table: io::stdout().is_terminal() && !inheritance.is_upgrade(),
+        options,
+        arguments,
+    };
+    match invocation.open_error_log(&mut logs, &config.global) {
+        Ok(log) => logs.configure(&config.global, log),
+        Err(reason) => {
+            return give_up(
+                &mut logs,
+                &format!("{reason}\nfailed to post process the configuration"),
+                StartFailure::Setup,
+            ) as u8;
+        }
+    }
+    logs.say_all(&loaded.messages);
+
+    // A restart stops nothing until it knows that the configuration is good.
+    if (args.test > 0 || running.is_some())
+        && let Err((reason, failure)) = test(&config, &mut launcher, &mut logs)
+    {
+        return give_up(&mut logs, &reason, failure) as u8;
+    }
+    if args.test > 0 {
+        logs.show_notices();
+        dump.iter().for_each(|line| logs.say(Level::Notice, line));
+        logs.say_with_blank_line(&format!(
+            "configuration file {} test is successful",
+            invocation.options.path.display()
+        ));
+        logs.finish();
+        return 0;
+    }
+    logs.finish();
+    let prepare = || {
+        running
+            .filter(|socket| control::is_running(socket))
+            .map(|socket| control::send(&socket, &master::Command::Stop))
+            .transpose()?;
+        signal::hold_outside_signals();
+        fd::null().and_then(|null| fd::replace(io::stdin(), null)).context(|| "failed to init stdio".into())?;
+        (daemonizes && !inheritance.is_upgrade())
+            .then(daemon::detach)
+            .transpose()
+            .context(|| "failed to daemonize".into())
+    };
+    let outcome = prepare().map_err(|reason| give_up(&mut logs, &reason, StartFailure::Setup)).and_then(|daemon| {
+        let on_ready = Box::new(|| daemon.into_iter().for_each(daemon::Daemon::announce_ready));
+        master::run(invocation, config, (launcher, logs), inheritance, on_ready)
+    });
+    outcome.map_or_else(|failure| failure as u8, |()| 0)
+}
+
+/// Opens the logs and tries each distinct PHP start-up once. It binds nothing.
+fn test(config: &Config, launcher: &mut Launcher, logs: &mut Logs) -> Result<(), (String, StartFailure)> {
+    signal::unblock_all();
+    logs.finish();
+    let mut tried = HashSet::new();
+    for pool in &config.pools {
+        master::open_pool_logs(logs, pool).map_err(|reason| (reason, StartFailure::Setup))?;
+        if charter_of(pool).start_up().is_some_and(|start_up| tried.insert(start_up)) {
+            launcher
+                .hold(Some(&pool.php.binary))
+                .map_err(|reason| (format!("[pool {}] {reason}", pool.name), StartFailure::Setup))?;
+            launcher.try_start_up(pool).map_err(|reason| (reason, StartFailure::Php))?;
+        }
+    }
+    Ok(())
+}

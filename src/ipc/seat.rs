@@ -1,0 +1,307 @@
+//! One worker's page of shared memory. The master reads it as untrusted: any bits are a valid seat.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::time::Duration;
+
+use crate::fastcgi::Failure;
+use crate::shareable;
+use crate::status::{BUCKET_BOUNDS, Histogram, Stage, Totals};
+use crate::sys::time::Moment;
+
+/// Who decides what the worker does next. Leaving a waiting state takes a compare-and-swap, so that a worker never
+/// has a request from the master and another from the ready set.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Presence {
+    /// The master has sent an order, or will.
+    Claimed,
+    Busy,
+    OnReadySet,
+    OnChannel,
+}
+
+/// How far the reply on the worker's current connection has come.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reply {
+    NoRequest,
+    Unsent,
+    Started,
+    Ended,
+}
+
+const EXPIRED: u64 = u64::MAX;
+/// The worker has counted and logged its request, so the master need not if it dies now.
+pub const COUNTED: u32 = 1;
+
+shareable! {
+    pub struct Seat {
+        presence: AtomicU32,
+        reply: AtomicU32,
+        retire: AtomicU32,
+        trace_wanted: AtomicU32,
+        /// The number of the request that must end, above the status to answer it with.
+        expiry: AtomicU64,
+        /// The number of the running request; 0 for none.
+        running: AtomicU64,
+        finishing: AtomicU32,
+        pub request_id: AtomicU32,
+        /// Whether the connection could take another request if the worker died now.
+        pub reusable: AtomicU32,
+        /// The status that fpm answered with in the script's place.
+        pub failure: AtomicU32,
+        /// Set by the master while it may hold an unfinished line of the worker's stderr.
+        pub line_open: AtomicU32,
+        /// The status of a reply that ended before its request did, or `COUNTED`; 0 until either.
+        pub outcome: AtomicU32,
+        pub requests: AtomicU64,
+        pub started: AtomicU64,
+        pub ended: AtomicU64,
+        pub content_length: AtomicU64,
+        pub last_cpu_micros: AtomicU64,
+        pub last_memory: AtomicU64,
+        pub peak_memory: AtomicU64,
+        replies: [AtomicU64; 5],
+        waiting: Tally,
+        running_time: Tally,
+        pub method: Text<2>,
+        pub user: Text<4>,
+        pub uri: Text<16>,
+        pub script: Text<32>,
+        pub query: Text<64>,
+    }
+}
+
+impl Seat {
+    pub fn presence(&self) -> Presence {
+        match self.presence.load(SeqCst) {
+            0 => Presence::Claimed,
+            2 => Presence::OnReadySet,
+            3 => Presence::OnChannel,
+            _ => Presence::Busy,
+        }
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        matches!(self.presence(), Presence::OnReadySet | Presence::OnChannel)
+    }
+
+    pub fn set_presence(&self, presence: Presence) {
+        self.presence.store(presence as u32, SeqCst);
+    }
+
+    pub fn change_presence(&self, from: Presence, to: Presence) -> bool {
+        self.presence.compare_exchange(from as u32, to as u32, SeqCst, SeqCst).is_ok()
+    }
+
+    pub fn reply(&self) -> Reply {
+        match self.reply.load(Acquire) {
+            0 => Reply::NoRequest,
+            1 => Reply::Unsent,
+            3 => Reply::Ended,
+            _ => Reply::Started,
+        }
+    }
+
+    pub fn set_reply(&self, reply: Reply) {
+        self.reply.store(reply as u32, Release);
+    }
+
+    /// Wins the right to send the reply's first byte, which the script, a crash and a timeout may all want.
+    pub fn start_reply(&self) -> bool {
+        self.reply.compare_exchange(Reply::Unsent as u32, Reply::Started as u32, SeqCst, SeqCst).is_ok()
+    }
+
+    pub fn order_retirement(&self) {
+        self.retire.store(1, SeqCst);
+    }
+
+    pub fn must_retire(&self) -> bool {
+        self.retire.load(SeqCst) != 0
+    }
+
+    pub fn order_trace(&self) {
+        self.trace_wanted.store(1, SeqCst);
+    }
+
+    pub fn take_trace_order(&self) -> bool {
+        self.trace_wanted.swap(0, SeqCst) != 0
+    }
+
+    pub fn order_expiry(&self, request: u64, failure: Failure) {
+        self.expiry.store(request << 16 | failure as u64, SeqCst);
+    }
+
+    /// Carries out an order of expiry, unless its request has ended meanwhile.
+    pub fn take_expiry(&self) -> Option<Failure> {
+        let order = self.expiry.swap(0, SeqCst);
+        let won = order != 0 && self.running.compare_exchange(order >> 16, EXPIRED, SeqCst, SeqCst).is_ok();
+        won.then_some(if order as u16 == Failure::Timeout as u16 { Failure::Timeout } else { Failure::Unavailable })
+    }
+
+    pub fn begin(&self, now: Moment) {
+        let number = add(&self.requests, 1);
+        self.started.store(now.0, Relaxed);
+        self.finishing.store(0, Relaxed);
+        self.outcome.store(0, Relaxed);
+        self.running.store(number, Release);
+    }
+
+    pub fn mark_finishing(&self) {
+        self.finishing.store(1, Relaxed);
+    }
+
+    /// False if the request expired first.
+    pub fn end(&self, now: Moment) -> bool {
+        self.ended.store(now.0, Relaxed);
+        self.running.fetch_update(SeqCst, SeqCst, |number| (number != EXPIRED).then_some(0)).is_ok()
+    }
+
+    /// The running request's number and start.
+    pub fn running(&self) -> Option<(u64, Moment)> {
+        let number = self.running.load(Acquire);
+        (number != 0).then(|| (number, Moment(self.started.load(Relaxed))))
+    }
+
+    pub fn has_expired(&self) -> bool {
+        self.running.load(Acquire) == EXPIRED
+    }
+
+    pub fn stage(&self) -> Stage {
+        match self.running() {
+            None => Stage::Idle,
+            Some(_) if self.finishing.load(Relaxed) == 0 => Stage::Running,
+            Some(_) => Stage::Finishing,
+        }
+    }
+
+    /// The URI with its query string.
+    pub fn request_line(&self) -> Vec<u8> {
+        let query = self.query.get();
+        if query.is_empty() { self.uri.get() } else { [self.uri.get(), query].join(&b'?') }
+    }
+
+    pub fn count(&self, status: u16, waited: Duration, ran: Duration) {
+        add(&self.replies[class_of(status)], 1);
+        self.waiting.count(waited);
+        self.running_time.count(ran);
+        self.outcome.store(COUNTED, Relaxed);
+    }
+
+    pub fn add_to(&self, totals: &mut Totals) {
+        accumulate(&mut totals.replies, &self.replies);
+        self.waiting.add_to(&mut totals.waiting);
+        self.running_time.add_to(&mut totals.running);
+    }
+}
+
+fn class_of(status: u16) -> usize {
+    usize::from(status / 100).clamp(1, 5) - 1
+}
+
+/// The bucket of a span, and the span in microseconds.
+fn bucket_of(span: Duration) -> (usize, u64) {
+    let micros = span.as_micros() as u64;
+    (BUCKET_BOUNDS.iter().take_while(|&&bound| micros > bound).count(), micros)
+}
+
+/// Counts a request that the master answered itself.
+pub fn count_into(totals: &mut Totals, status: u16, waited: Duration, ran: Duration) {
+    totals.replies[class_of(status)] = totals.replies[class_of(status)].saturating_add(1);
+    for (histogram, (bucket, micros)) in
+        [(&mut totals.waiting, bucket_of(waited)), (&mut totals.running, bucket_of(ran))]
+    {
+        histogram.buckets[bucket] = histogram.buckets[bucket].saturating_add(1);
+        histogram.sum_micros = histogram.sum_micros.saturating_add(micros);
+    }
+}
+
+/// A counter has one writer, so it needs no locked instruction.
+fn add(counter: &AtomicU64, amount: u64) -> u64 {
+    let sum = counter.load(Relaxed).wrapping_add(amount);
+    counter.store(sum, Relaxed);
+    sum
+}
+
+fn accumulate(sums: &mut [u64], counters: &[AtomicU64]) {
+    for (sum, counter) in sums.iter_mut().zip(counters) {
+        *sum = sum.saturating_add(counter.load(Relaxed));
+    }
+}
+
+shareable! {
+    struct Tally {
+        sum_micros: AtomicU64,
+        buckets: [AtomicU64; BUCKET_BOUNDS.len() + 1],
+    }
+}
+
+impl Tally {
+    fn count(&self, span: Duration) {
+        let (bucket, micros) = bucket_of(span);
+        add(&self.buckets[bucket], 1);
+        add(&self.sum_micros, micros);
+    }
+
+    fn add_to(&self, histogram: &mut Histogram) {
+        accumulate(&mut histogram.buckets, &self.buckets);
+        histogram.sum_micros = histogram.sum_micros.saturating_add(self.sum_micros.load(Relaxed));
+    }
+}
+
+shareable! {
+    /// Up to `8 * WORDS - 1` bytes, the lengths that php-fpm keeps.
+    pub struct Text<const WORDS: usize> {
+        length: AtomicU64,
+        words: [AtomicU64; WORDS],
+    }
+}
+
+impl<const WORDS: usize> Text<WORDS> {
+    pub fn set(&self, bytes: &[u8]) {
+        let bytes = &bytes[..bytes.len().min(8 * WORDS - 1)];
+        let (whole, rest) = bytes.as_chunks();
+        for (word, chunk) in self.words.iter().zip(whole) {
+            word.store(u64::from_le_bytes(*chunk), Relaxed);
+        }
+        self.words[whole.len()].store(rest.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte)), Relaxed);
+        self.length.store(bytes.len() as u64, Release);
+    }
+
+    pub fn get(&self) -> Vec<u8> {
+        let length = self.length.load(Acquire) as usize;
+        self.words.iter().flat_map(|word| word.load(Relaxed).to_le_bytes()).take(length).collect()
+    }
+
+    pub fn lossy(&self) -> String {
+        String::from_utf8_lossy(&self.get()).into_owned()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sys::memory::Shared;
+
+    #[test]
+    fn text_of_any_length_comes_back_cut_to_fit() {
+        let (seat, _) = Shared::<Seat>::create().unwrap();
+        let text = b"abcdefghijklmnopqrstuvwxyz";
+        for length in (0..text.len()).rev() {
+            seat.method.set(&text[..length]);
+            assert_eq!(seat.method.get(), text[..length.min(15)]);
+        }
+    }
+
+    #[test]
+    fn an_expiry_ends_only_the_request_it_was_meant_for() {
+        let (seat, _) = Shared::<Seat>::create().unwrap();
+        seat.begin(Moment(1));
+        seat.order_expiry(1, Failure::Timeout);
+        assert!(seat.end(Moment(2)));
+        seat.begin(Moment(3));
+        assert_eq!(seat.take_expiry(), None);
+        seat.order_expiry(2, Failure::Timeout);
+        assert_eq!(seat.take_expiry(), Some(Failure::Timeout));
+        assert!(!seat.end(Moment(4)));
+    }
+}

@@ -1,0 +1,175 @@
+//! A manager: starts a tenant's runtime once, gives up root, and forks workers on the master's orders.
+
+mod watch;
+
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+
+use jiff::tz::TimeZone;
+
+use self::watch::Watch;
+use crate::config::{Confinement, Kind};
+use crate::ipc::{self, Channel, Commission, Launch, ManagerReport, PhpFacts, Purpose, Spawn};
+use crate::sys::{self, Context, confine, fd, process, signal};
+use crate::worker::{self, Engine, Inheritance, Worker};
+
+/// The exit code for a failed start, as php-fpm's.
+pub const FAILED: u8 = 70;
+
+/// Takes up the channel on stdin and runs `body` with its first message. Returns the exit code.
+pub fn launched(build: Option<&str>, body: impl FnOnce(Channel, Launch) -> Result<(), String>) -> u8 {
+    let run = || {
+        if build != Some(ipc::BUILD) {
+            return Err(
+                "this program is of another build than the master; install both together and run `fpm upgrade`".into(),
+            );
+        }
+        let connect = || {
+            let channel = Channel::blocking(fd::copy_above(io::stdin(), 0)?);
+            fd::replace(io::stdin(), fd::null()?)?;
+            let (launch, _) = channel.receive::<Launch>()?;
+            io::Result::Ok((channel, launch))
+        };
+        let (channel, launch) = connect().context(|| "cannot hear the master".into())?;
+        body(channel, launch)
+    };
+    run().map_or_else(|error| fail(&error), |()| 0)
+}
+
+/// The master logs what a manager says on stderr, and gives it as the reason for a failed start.
+pub fn fail(reason: &str) -> u8 {
+    eprintln!("{reason}");
+    FAILED
+}
+
+pub struct Manager {
+    channel: Channel,
+    commission: Box<Commission>,
+    inheritance: Inheritance,
+    null: OwnedFd,
+}
+
+impl Manager {
+    /// Gathers what a chroot or a cleared environment would hide.
+    pub fn new(channel: Channel, title: String, commission: Box<Commission>) -> Result<Self, String> {
+        let listener_place = commission.listener_number.map(fd::inherit).transpose();
+        sys::title::set(&format!("{title}: manager of {}", commission.pools.join(", ")));
+        sys::title::set_name(&title);
+        let inheritance = Inheritance {
+            title,
+            zone: TimeZone::system(),
+            headers: Default::default(),
+            listener_place: listener_place.context(|| "cannot keep a number for the listener".into())?,
+            settled: false,
+        };
+        Ok(Self { channel, commission, inheritance, null: fd::null().context(|| "cannot open /dev/null".into())? })
+    }
+
+    /// Forks workers until the master closes the channel.
+    pub fn serve(mut self, facts: PhpFacts, engine: &mut dyn Engine) {
+        signal::become_manager();
+        let charter = &self.commission.charter;
+        let mut watch = Watch::new(&self.commission.watch, charter.confinement.chroot.as_deref());
+        self.inheritance.settled = charter.php.as_ref().is_some_and(|php| php.surroundings.is_some());
+        self.inheritance.headers = facts.headers.clone();
+        let mut report = Some(ManagerReport::Ready(facts));
+        loop {
+            let exit =
+                || process::reap(false).map(|(pid, status)| ManagerReport::Exited { pid, status: status.into_raw() });
+            while let Some(report) = report.take().or_else(exit) {
+                let _ = self.channel.send(&report, &[]);
+            }
+            signal::wait_for_order_or_child(self.channel.as_fd(), watch.time_to_next_look());
+            if !fd::is_readable(&self.channel) {
+                report = watch.has_changed().then_some(ManagerReport::FilesChanged);
+                continue;
+            }
+            let Ok((Spawn { serial, captured }, fds)) = self.channel.receive() else { return };
+            let complete = fds.len() == if captured { 3 } else { 1 };
+            let outcome = match if complete { process::fork() } else { Err(nix::Error::EMFILE.into()) } {
+                Ok(None) => std::process::exit(self.become_worker(fds, engine).into()),
+                Ok(Some(pid)) => Ok(pid),
+                Err(error) => Err(error.raw_os_error().unwrap_or(0)),
+            };
+            report = Some(ManagerReport::Spawned { serial, outcome });
+        }
+    }
+
+    fn become_worker(self, mut fds: Vec<OwnedFd>, engine: &mut dyn Engine) -> u8 {
+        let Self { channel, inheritance, null, .. } = self;
+        let redirected = fd::replace(io::stdout(), fds.get(1).unwrap_or(&null))
+            .and_then(|()| fd::replace(io::stderr(), fds.get(2).unwrap_or(&null)));
+        let link = fds.swap_remove(0);
+        drop((channel, null, fds));
+        if redirected.is_ok() { worker::main(link, inheritance, engine) } else { FAILED }
+    }
+}
+
+/// Gives up the master's rights, in php-fpm's order.
+pub fn confine(confinement: &Confinement) -> Result<(), String> {
+    let Confinement { identity, chroot, limits, priority, dumpable, apparmor_hat } = confinement;
+    let cannot_change_hat =
+        || format!("failed to change to AppArmor hat {}", apparmor_hat.as_deref().unwrap_or_default());
+    let hat = apparmor_hat.as_deref().map(confine::Hat::prepare).transpose().context(cannot_change_hat)?;
+    if let Err(warning) = set_limits(*limits) {
+        eprintln!("{warning}");
+    }
+    if let Some(root) = chroot {
+        let entered = std::os::unix::fs::chroot(root).and_then(|()| std::env::set_current_dir("/"));
+        entered.context(|| format!("failed to chroot({})", root.display()))?;
+    }
+    priority.map(confine::set_priority).transpose().context(|| "Unable to set priority for this new process".into())?;
+    if let Some(identity) = identity {
+        confine::set_identity(identity.uid, identity.gid, &identity.groups)
+            .context(|| format!("failed to become uid {} and gid {}", identity.uid, identity.gid))?;
+    }
+    if *dumpable {
+        confine::allow_core_dumps().context(|| "failed to prctl(PR_SET_DUMPABLE)".into())?;
+    }
+    hat.map_or(Ok(()), confine::Hat::put_on).context(cannot_change_hat)
+}
+
+/// Sets both the soft and the hard limits. It tries all, and reports the first failure.
+pub fn set_limits(limits: crate::config::Limits) -> Result<(), String> {
+    let complaint =
+        |name| format!("failed to set {name} for this pool. Please check your system limits or decrease {name}");
+    let files = limits.files.map_or(Ok(()), |files| fd::set_limits(files, files)).context(|| complaint("rlimit_files"));
+    files.and(limits.core.map_or(Ok(()), confine::set_core_limit).context(|| complaint("rlimit_core")))
+}
+
+/// Enters a pool's directory and environment.
+pub fn settle(directory: Option<&Path>, clear_env: bool, env: &[(String, String)]) -> Result<(), String> {
+    if let Some(directory) = directory {
+        std::env::set_current_dir(directory).context(|| format!("failed to chdir({})", directory.display()))?;
+    }
+    process::set_environment(clear_env, env);
+    Ok(())
+}
+
+/// The manager of pools that run other programs and no PHP.
+pub fn main(build: Option<&str>) -> u8 {
+    launched(build, |channel, launch| {
+        let Purpose::Manage(commission) = launch.purpose else { return Err("this program has no PHP".into()) };
+        let confinement = commission.charter.confinement.clone();
+        let manager = Manager::new(channel, launch.title, commission)?;
+        confine(&confinement)?;
+        manager.serve(PhpFacts::default(), &mut Programs);
+        Ok(())
+    })
+}
+
+struct Programs;
+
+impl Engine for Programs {
+    fn run(&mut self, worker: &mut Worker) -> Result<(), String> {
+        match worker.pool.kind.clone() {
+            Kind::Fastcgi { command } => worker::fastcgi::serve(worker, &command),
+            _ => {
+                worker::cgi::serve(worker);
+                Ok(())
+            }
+        }
+    }
+}

@@ -1,0 +1,293 @@
+//! The FastCGI connections that the master holds: reading heads, keeping idle ones, and sending its own replies.
+
+use std::net::Shutdown;
+use std::os::fd::OwnedFd;
+use std::time::Duration;
+
+use super::pool::Standing;
+use super::{ConnectionId, Master, PoolId, Timer, Token};
+use crate::config::Level;
+use crate::event::Interest;
+use crate::fastcgi::{Begin, Decoder, Head, record};
+use crate::ipc::Fate;
+use crate::ipc::board::Slot;
+use crate::sys::time::Moment;
+use crate::sys::{fd, socket, would_block};
+
+/// For the first byte on a new connection, as in php-fpm.
+const FIRST_BYTE_TIME: Duration = Duration::from_secs(5);
+/// For the rest of a head, and for the peer to take a reply of the master's.
+const HEAD_TIME: Duration = Duration::from_secs(10);
+const LINGER_TIME: Duration = Duration::from_secs(5);
+/// A closing pool serves a kept connection until it has been quiet for this long.
+const QUIET_TIME: Duration = Duration::from_millis(500);
+const READ_SIZE: usize = 16 * 1024;
+const READS_PER_TURN: usize = 16;
+/// A head that takes more memory than the first counts against the second, which is per pool.
+const LARGE_HEAD: usize = 64 * 1024;
+const LARGE_HEADS_IN_ALL: usize = 64 << 20;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum State {
+    /// The master waits for a head, or for the rest of one.
+    Reading,
+    /// It is in its pool's ready set, where any worker may take it.
+    Parked,
+    Queued(Begin),
+    Handed(Begin),
+    Writing {
+        keep: bool,
+    },
+    /// It gets no more replies. Input is dropped until the peer closes.
+    Lingering,
+}
+
+pub struct Connection {
+    pub fd: OwnedFd,
+    pub pool: PoolId,
+    pub state: State,
+    pub decoder: Decoder,
+    pub slot: Option<Slot>,
+    /// It came by `pm.status_listen`.
+    pub for_status: bool,
+    pub has_spoken: bool,
+    /// When it last became idle.
+    pub since: Moment,
+    head_started: Option<Moment>,
+    /// Its share of the pool's `head_bytes`.
+    charged: usize,
+    unsent: Vec<u8>,
+}
+
+impl Connection {
+    pub fn new(pool: PoolId, fd: OwnedFd, has_spoken: bool, since: Moment) -> Self {
+        let (decoder, slot, for_status, head_started, charged, unsent) = Default::default();
+        Self {
+            fd,
+            pool,
+            state: State::Reading,
+            decoder,
+            slot,
+            for_status,
+            has_spoken,
+            since,
+            head_started,
+            charged,
+            unsent,
+        }
+    }
+}
+
+impl Master {
+    pub(super) fn on_connection(&mut self, id: ConnectionId) {
+        match self.connections.get(id).map(|connection| connection.state) {
+            Some(State::Reading) => self.read_connection(id),
+            Some(State::Writing { keep }) => self.write_connection(id, keep),
+            Some(State::Lingering) => self.linger(id),
+            _ => {}
+        }
+    }
+
+    /// Reads towards the next request, and passes it on if its head is complete.
+    pub(super) fn read_connection(&mut self, id: ConnectionId) {
+        for _ in 0..READS_PER_TURN {
+            let connection = &mut self.connections[id];
+            let (pool, head) = (connection.pool, connection.decoder.head());
+            let replies = std::mem::take(&mut connection.decoder.replies);
+            if !replies.is_empty() && socket::send(&connection.fd, &replies).ok() != Some(replies.len()) {
+                return self.close_connection(id);
+            }
+            match head {
+                Ok(_) if !self.charge(id) => {
+                    self.complain_of(
+                        pool,
+                        Level::Warning,
+                        "closed a connection: too many large request heads are waiting",
+                    );
+                    return self.close_connection(id);
+                }
+                Ok(Head::Complete(begin)) => {
+                    self.set_state(id, State::Queued(begin), None);
+                    self.connections[id].head_started = None;
+                    return self.admit(id, begin);
+                }
+                Ok(Head::Closing) => return self.start_lingering(id),
+                Ok(Head::Quiet | Head::Partial) => {}
+                Err(error) => {
+                    self.complain_of(pool, Level::Warning, &error.complaint());
+                    return self.close_connection(id);
+                }
+            }
+            let connection = &mut self.connections[id];
+            match socket::receive(&connection.fd, &mut self.scratch[..READ_SIZE]) {
+                Ok(count @ 1..) => {
+                    connection.has_spoken = true;
+                    connection.decoder.feed(&self.scratch[..count]);
+                }
+                Err(error) if would_block(&error) => return self.await_input(id),
+                _ => return self.close_connection(id),
+            }
+        }
+        // What has been read may hold a whole head, which no event would announce.
+        self.set_state(id, State::Reading, Some(self.now + Duration::from_micros(1)));
+        self.connections[id].head_started.get_or_insert(self.now);
+    }
+
+    /// Accounts for the memory of a head. False if the pool has too much in large ones.
+    fn charge(&mut self, id: ConnectionId) -> bool {
+        let connection = &mut self.connections[id];
+        let (pool, memory) = (&mut self.pools[connection.pool], connection.decoder.memory());
+        let charge = if memory > LARGE_HEAD { memory } else { 0 };
+        pool.head_bytes = pool.head_bytes + charge - std::mem::replace(&mut connection.charged, charge);
+        charge == 0 || pool.head_bytes <= LARGE_HEADS_IN_ALL
+    }
+
+    fn forget_input(&mut self, id: ConnectionId) {
+        (self.connections[id].decoder, self.connections[id].head_started) = Default::default();
+        self.charge(id);
+    }
+
+    pub(super) fn await_input(&mut self, id: ConnectionId) {
+        if self.connections[id].decoder.is_quiet() {
+            self.forget_input(id);
+            self.connections[id].since = self.now;
+            if self.connections[id].has_spoken && self.park(id) {
+                return self.set_state(id, State::Parked, None);
+            }
+        } else {
+            self.connections[id].head_started.get_or_insert(self.now);
+        }
+        if self.pass_to_successor(id) {
+            return;
+        }
+        self.unpark(id);
+        self.set_state(id, State::Reading, self.read_deadline(id));
+    }
+
+    /// An idle kept connection has none: closing it could cross the web server's next request.
+    fn read_deadline(&self, id: ConnectionId) -> Option<Moment> {
+        let connection = &self.connections[id];
+        match (connection.head_started, self.pools[connection.pool].standing) {
+            (Some(started), _) => Some(started + HEAD_TIME),
+            (None, Standing::Closing { until }) => Some(until.min(connection.since + QUIET_TIME)),
+            (None, _) => (!connection.has_spoken).then(|| connection.since + FIRST_BYTE_TIME),
+        }
+    }
+
+    pub(super) fn set_state(&mut self, id: ConnectionId, state: State, deadline: Option<Moment>) {
+        let connection = &mut self.connections[id];
+        connection.state = state;
+        let watched = match state {
+            State::Reading | State::Lingering => self.fds.watch(&connection.fd, Token::Connection(id), Interest::Read),
+            State::Writing { .. } => self.fds.watch(&connection.fd, Token::Connection(id), Interest::Write),
+            State::Parked | State::Queued(_) | State::Handed(_) => {
+                self.fds.forget(&connection.fd);
+                Ok(())
+            }
+        };
+        match deadline.or(watched.is_err().then_some(self.now)) {
+            Some(deadline) => self.timers.set(Timer::Connection(id), deadline),
+            None => self.timers.cancel(Timer::Connection(id)),
+        }
+    }
+
+    pub(super) fn on_connection_deadline(&mut self, id: ConnectionId) {
+        let Some(connection) = self.connections.get(id) else { return };
+        match (connection.state, connection.head_started) {
+            (State::Reading, Some(started)) if self.now < started + HEAD_TIME => self.read_connection(id),
+            (State::Reading, Some(_)) => {
+                self.complain_of(
+                    connection.pool,
+                    Level::Warning,
+                    "closed a connection whose request head did not come in time",
+                );
+                self.close_connection(id);
+            }
+            (State::Reading, None) => self.close_if_silent(id),
+            _ => self.close_connection(id),
+        }
+    }
+
+    /// Closes a connection that waits for input, unless some has just come.
+    pub(super) fn close_if_silent(&mut self, id: ConnectionId) {
+        if fd::is_readable(&self.connections[id].fd) { self.read_connection(id) } else { self.close_connection(id) }
+    }
+
+    /// Takes a connection back from a worker.
+    pub(super) fn take_back(&mut self, id: ConnectionId, fate: Fate) {
+        self.forget_input(id);
+        match fate {
+            Fate::Keep(bytes) if bytes.is_empty() => self.await_input(id),
+            Fate::Keep(bytes) => {
+                self.connections[id].decoder.feed(&bytes);
+                self.read_connection(id);
+            }
+            Fate::Linger => self.start_lingering(id),
+            Fate::Close => self.close_connection(id),
+        }
+    }
+
+    /// Answers the connection's request with a page of CGI headers and body. The rest of the request is skipped.
+    pub(super) fn reply(&mut self, id: ConnectionId, begin: Begin, page: &[u8]) {
+        let connection = &mut self.connections[id];
+        connection.decoder.end_request();
+        record::put_stream(&mut connection.unsent, record::STDOUT, begin.id, page);
+        connection.unsent.extend_from_slice(&record::end_request(begin.id, record::COMPLETE));
+        self.timers.set(Timer::Connection(id), self.now + HEAD_TIME);
+        self.write_connection(id, begin.keep);
+    }
+
+    fn write_connection(&mut self, id: ConnectionId, keep: bool) {
+        let connection = &mut self.connections[id];
+        match socket::send(&connection.fd, &connection.unsent) {
+            Ok(count) if count == connection.unsent.len() => connection.unsent = Vec::new(),
+            Ok(count) => drop(connection.unsent.drain(..count)),
+            Err(error) if would_block(&error) => {}
+            Err(_) => return self.close_connection(id),
+        }
+        if !connection.unsent.is_empty() {
+            self.set_state(id, State::Writing { keep }, Some(self.now + HEAD_TIME));
+        } else if !keep {
+            self.start_lingering(id);
+        } else if connection.decoder.has_leftover() {
+            // Reading on from here could recurse once for each request that the peer has sent ahead.
+            connection.head_started = Some(self.now);
+            self.unpark(id);
+            self.set_state(id, State::Reading, Some(self.now + Duration::from_micros(1)));
+        } else {
+            self.await_input(id);
+        }
+    }
+
+    fn start_lingering(&mut self, id: ConnectionId) {
+        self.unpark(id);
+        self.forget_input(id);
+        socket::shutdown(&self.connections[id].fd, Shutdown::Write);
+        self.set_state(id, State::Lingering, Some(self.now + LINGER_TIME));
+    }
+
+    fn linger(&mut self, id: ConnectionId) {
+        match socket::receive(&self.connections[id].fd, &mut self.scratch) {
+            Ok(1..) => {}
+            Err(error) if would_block(&error) => {}
+            _ => self.close_connection(id),
+        }
+    }
+
+    pub(super) fn close_connection(&mut self, id: ConnectionId) {
+        // Workers may still hold copies.
+        socket::shutdown(&self.connections[id].fd, Shutdown::Both);
+        self.drop_connection(id);
+    }
+
+    /// Forgets a connection without ending it.
+    pub(super) fn drop_connection(&mut self, id: ConnectionId) {
+        self.unpark(id);
+        self.forget_input(id);
+        self.timers.cancel(Timer::Connection(id));
+        let Some(connection) = self.connections.remove(id) else { return };
+        self.fds.forget(&connection.fd);
+        self.pools[connection.pool].connections -= 1;
+        socket::close_untrusted(connection.fd);
+    }
+}

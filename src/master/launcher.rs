@@ -1,0 +1,222 @@
+//! Starts managers, and the short-lived PHP processes that answer questions for the command line.
+
+use std::collections::HashMap;
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::path::{Path, PathBuf};
+
+use crate::config::{PhpBinary, PhpNames, Pool};
+use crate::ipc::{
+    self, Channel, Charter, Commission, Launch, Lookup, ManagerReport, PhpFlags, PhpStart, Purpose, Surroundings,
+};
+use crate::sys::process::{self, Program};
+use crate::sys::{self, Context, fd, ready_set};
+
+const PHP_PROGRAM: &str = "fpm-php";
+
+/// What a pool's manager has to fix for it.
+pub fn charter_of(pool: &Pool) -> Charter {
+    let php = pool.kind.runs_php().then(|| {
+        let all = &pool.php.settings;
+        let surroundings = all.iter().any(|setting| setting.names_file_for_start()).then(|| Surroundings {
+            chdir: pool.chdir.clone(),
+            clear_env: pool.clear_env,
+            env: pool.env.clone(),
+            settings: all.clone(),
+        });
+        let mut settings: Vec<_> = all.iter().filter(|setting| setting.divides_tenants()).cloned().collect();
+        settings.sort_by(|one, other| one.name.cmp(&other.name));
+        PhpStart { binary: pool.php.binary.clone(), settings, surroundings }
+    });
+    Charter { confinement: pool.confinement.clone(), php }
+}
+
+impl Charter {
+    /// Tenants that agree on this succeed or fail alike in starting PHP, so trying one of them is enough.
+    pub fn start_up(&self) -> Option<Self> {
+        let php = self.php.clone()?;
+        let confinement = php.surroundings.as_ref().map(|_| self.confinement.clone()).unwrap_or_default();
+        Some(Self { confinement, php: Some(php) })
+    }
+}
+
+pub struct Launcher {
+    pub title: String,
+    /// The soft descriptor limit that children get back, if the master has raised its own.
+    pub inherited_limit: Option<u64>,
+    /// Keeps one descriptor number free in the master and in every manager. See `ReadySet::arm_listener`.
+    pub listener_place: OwnedFd,
+    flags: PhpFlags,
+    /// Held open from first use, so that a package upgrade cannot slip another build under this master.
+    programs: HashMap<PathBuf, Program>,
+}
+
+impl Launcher {
+    pub fn new(title: String, flags: PhpFlags) -> Result<Self, String> {
+        let listener_place = fd::null().context(|| "cannot open /dev/null".into())?;
+        Ok(Self { title, inherited_limit: None, listener_place, flags, programs: HashMap::new() })
+    }
+
+    pub fn own_path(&self) -> &Path {
+        &self.flags.executable
+    }
+
+    fn path_of(&self, binary: Option<&PhpBinary>) -> PathBuf {
+        let beside = |name: &str| self.own_path().with_file_name(name);
+        match binary {
+            None => self.own_path().into(),
+            Some(PhpBinary::Default) => beside(PHP_PROGRAM),
+            Some(PhpBinary::Path(path)) => path.clone(),
+            Some(PhpBinary::Version(version)) => match beside(&format!("{PHP_PROGRAM}{version}")) {
+                path if !path.exists() && option_env!("FPM_PHP_VERSION") == Some(version) => beside(PHP_PROGRAM),
+                path => path,
+            },
+        }
+    }
+
+    /// Opens the program for a kind of PHP, or for pools without PHP, unless it is open already.
+    pub fn hold(&mut self, binary: Option<&PhpBinary>) -> Result<PathBuf, String> {
+        let path = self.path_of(binary);
+        if !self.programs.contains_key(&path) {
+            self.programs.insert(path.clone(), Program::open(path.clone())?);
+        }
+        Ok(path)
+    }
+
+    /// Lets go of a program that turned out not to work, so that the operator can replace it.
+    pub fn release(&mut self, binary: Option<&PhpBinary>) {
+        self.programs.remove(&self.path_of(binary));
+    }
+
+    pub fn descriptors(&self) -> Vec<RawFd> {
+        self.programs
+            .values()
+            .map(|program| program.file.as_raw_fd())
+            .chain([self.listener_place.as_raw_fd()])
+            .collect()
+    }
+
+    pub fn restore_limit(&self) {
+        let _ = self.inherited_limit.map(|soft| fd::set_limits(soft, fd::limits().1));
+    }
+
+    /// Starts a process and sends it its first message. `output` replaces its stdout and stderr.
+    fn start(
+        &mut self,
+        binary: Option<&PhpBinary>,
+        purpose: Purpose,
+        output: Option<BorrowedFd>,
+    ) -> Result<(i32, Channel), String> {
+        let path = self.hold(binary)?;
+        let (program, is_manager) = (&self.programs[&path], matches!(purpose, Purpose::Manage(_)));
+        let spawn = || {
+            let (channel, theirs) = Channel::pair()?;
+            channel.send(&Launch { title: self.title.clone(), flags: self.flags.clone(), purpose }, &[])?;
+            let become_program = || {
+                fd::replace(io::stdin(), &theirs)?;
+                if let Some(output) = output {
+                    fd::replace(io::stdout(), output)?;
+                    fd::replace(io::stderr(), output)?;
+                }
+                if is_manager {
+                    // Without a controlling terminal a tenant can neither type into root's nor be hit by its Ctrl-C.
+                    nix::unistd::setsid()?;
+                    fd::keep_across_exec(&self.listener_place)?;
+                } else {
+                    sys::signal::unblock_all();
+                }
+                self.restore_limit();
+                ["NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID"].iter().for_each(process::remove_variable);
+                // The last argument makes room for a process title.
+                program.exec(&[&*self.title, ipc::MANAGER_FLAG, ipc::BUILD, &" ".repeat(128)], &[])
+            };
+            let kept: Vec<_> = [program.file.as_fd(), self.listener_place.as_fd(), theirs.as_fd()]
+                .into_iter()
+                .chain(output)
+                .map(|fd| fd.as_raw_fd())
+                .collect();
+            let pid = process::spawn_clean(&kept, || {
+                let Err(reason) = become_program().context(|| format!("cannot run {}", path.display()));
+                crate::manager::fail(&reason)
+            })?;
+            io::Result::Ok((pid, channel))
+        };
+        spawn().context(|| format!("cannot start {}", path.display()))
+    }
+
+    pub fn start_manager(
+        &mut self,
+        mut commission: Commission,
+        output: Option<BorrowedFd>,
+    ) -> Result<(i32, Channel), String> {
+        commission.listener_number = ready_set::AVAILABLE.then(|| self.listener_place.as_raw_fd());
+        let binary = commission.charter.php.as_ref().map(|php| php.binary.clone());
+        self.start(binary.as_ref(), Purpose::Manage(Box::new(commission)), output)
+    }
+
+    /// Starts a pool's PHP and ends it again. What PHP has to say goes to stderr.
+    pub fn try_start_up(&mut self, pool: &Pool) -> Result<(), String> {
+        let commission = Commission {
+            charter: charter_of(pool),
+            pools: vec![pool.name.clone()],
+            watch: Vec::new(),
+            listener_number: None,
+        };
+        let (pid, channel) = self.start_manager(commission, Some(io::stderr().as_fd()))?;
+        let report = channel.into_blocking().receive();
+        let status = process::wait(pid).map(process::describe_exit).unwrap_or_default();
+        match report {
+            Ok((ManagerReport::Ready(_), _)) => Ok(()),
+            _ => Err(format!("[pool {}] PHP failed to start, and exited {status}", pool.name)),
+        }
+    }
+
+    /// Has PHP print something about itself, and gives its exit code.
+    pub fn print(&mut self, purpose: Purpose) -> Result<u8, String> {
+        let (pid, _channel) = self.start(Some(&PhpBinary::Default), purpose, None)?;
+        Ok(process::wait(pid).and_then(|status| status.code()).map_or(crate::manager::FAILED, |code| code as u8))
+    }
+
+    pub fn php_names(&mut self) -> Lookups<'_> {
+        Lookups { launcher: self, php: None }
+    }
+}
+
+/// PHP's constants and php.ini, for the configuration. PHP is started only if it is asked.
+pub struct Lookups<'a> {
+    launcher: &'a mut Launcher,
+    php: Option<Option<(i32, Channel)>>,
+}
+
+impl Lookups<'_> {
+    fn ask(&mut self, lookup: &Lookup) -> Option<String> {
+        let start = || {
+            // Whatever PHP says at its start, a manager will say again.
+            let null = fd::null().ok()?;
+            let (pid, channel) =
+                self.launcher.start(Some(&PhpBinary::Default), Purpose::Lookups, Some(null.as_fd())).ok()?;
+            Some((pid, channel.into_blocking()))
+        };
+        let (_, channel) = self.php.get_or_insert_with(start).as_ref()?;
+        channel.send(lookup, &[]).and_then(|()| channel.receive()).ok()?.0
+    }
+}
+
+impl PhpNames for Lookups<'_> {
+    fn constant(&mut self, name: &str) -> Option<String> {
+        self.ask(&Lookup::Constant(name.into()))
+    }
+
+    fn ini_entry(&mut self, name: &str) -> Option<String> {
+        self.ask(&Lookup::IniEntry(name.into()))
+    }
+}
+
+impl Drop for Lookups<'_> {
+    fn drop(&mut self) {
+        if let Some((pid, channel)) = self.php.take().flatten() {
+            drop(channel);
+            process::wait(pid);
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! The once-a-second round: spare and surplus workers, and managers that nobody needs.
+
+use std::time::Duration;
+
+use super::exits::STATUS_TIME;
+use super::policy::backoff::INFANCY;
+use super::policy::scaling;
+use super::pool::Standing;
+use super::tenants::{Tenant, Tenure};
+use super::{Master, PoolId, Timer};
+use crate::config::Mode;
+use crate::status::ExitReason;
+
+const INTERVAL: Duration = Duration::from_secs(1);
+
+impl Master {
+    pub(super) fn maintain(&mut self) {
+        self.timers.set(Timer::Maintenance, self.now + INTERVAL);
+        self.heartbeat();
+        self.departed.retain(|_, departed| self.now - departed.left < STATUS_TIME);
+        let open: Vec<_> =
+            self.pools.iter().filter(|(_, pool)| pool.standing == Standing::Open).map(|(id, _)| id).collect();
+        open.into_iter().for_each(|id| self.maintain_pool(id));
+        let unused: Vec<_> =
+            self.tenants.iter().filter(|(_, tenant)| self.has_idled_out(tenant)).map(|(id, _)| id).collect();
+        unused.into_iter().for_each(|id| _ = self.dismiss_manager(id, true));
+    }
+
+    fn maintain_pool(&mut self, id: PoolId) {
+        let mode = self.pools[id].config().pm.mode;
+        let free = self.workers_of(id).filter(|(_, worker)| worker.is_free() && worker.counts());
+        let mut idle: Vec<_> = free.map(|(id, worker)| (worker.idle_since(), id)).collect();
+        idle.sort_unstable();
+        let (since, workers): (Vec<_>, Vec<_>) = idle.into_iter().unzip();
+        workers[..scaling::to_retire(mode, &since, self.now)]
+            .iter()
+            .for_each(|&worker| self.retire(worker, ExitReason::Idle));
+
+        let spares = scaling::missing_spares(mode, self.census(id));
+        let is_well = self
+            .workers_of(id)
+            .any(|(_, worker)| worker.has_booted && worker.counts() && self.now - worker.born >= INFANCY);
+        let pool = &mut self.pools[id];
+        pool.owed = pool.owed.max(spares);
+        if is_well {
+            pool.backoff.age(self.now);
+        }
+        self.touch(id);
+    }
+
+    /// Whether every pool of a tenant lets its manager go after the time for which it has had no worker.
+    fn has_idled_out(&self, tenant: &Tenant) -> bool {
+        let allows = |&pool: &PoolId| {
+            let pm = &self.pools[pool].config().pm;
+            matches!(pm.mode, Mode::Ondemand { .. })
+                && pm.cache_idle_timeout.is_some_and(|limit| self.now - tenant.unused_since >= limit)
+        };
+        tenant.tenure == Tenure::InForce && tenant.is_ready() && tenant.workers == 0 && tenant.pools.iter().all(allows)
+    }
+}

@@ -1,0 +1,6 @@
+//! The master's decisions, as pure code: facts and a time go in, and what to do comes out.
+
+pub mod backoff;
+pub mod reloads;
+pub mod scaling;
+pub mod shutdown;

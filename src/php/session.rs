@@ -1,0 +1,199 @@
+//! The state that PHP's callbacks share with the loop that called PHP.
+
+use std::cell::{Cell, RefCell};
+use std::ffi::CString;
+use std::fs::File;
+use std::io::Write;
+use std::time::Duration;
+
+use fpm::config::Level;
+use fpm::ipc::Report;
+use fpm::log::line::Splitter;
+use fpm::status::OpcacheUse;
+use fpm::sys::time::Moment;
+use fpm::worker::Worker;
+
+use crate::ffi::{self, Role, pointer};
+use crate::headers::Headers;
+use crate::status::StatusFields;
+use crate::tasks::Mailbox;
+use crate::user_ini::UserIni;
+
+/// php-fpm's default `log_limit`, which also bounds a message on FCGI_STDERR.
+const MESSAGE_LIMIT: usize = 1024;
+const OPCACHE_SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct Session<'a> {
+    pub worker: &'a mut Worker,
+    pub role: Role,
+    /// Whether output belongs to a request. A resident script's other output goes to the log.
+    pub in_request: bool,
+    /// Whether the script has begun and may yet take a body that is cut short for whole.
+    pub executing: bool,
+    /// These two end with NUL, and are empty for none.
+    pub script: Vec<u8>,
+    pub uri: Vec<u8>,
+    /// Text that has been lent to C.
+    pub scratch: Vec<u8>,
+    pub body_file: Option<File>,
+    pub headers: Headers,
+    pub stray_output: Splitter,
+    pub user_ini: UserIni,
+    pub status: StatusFields,
+    pub mailbox: Mailbox,
+    has_logged: bool,
+    next_opcache_sample: Moment,
+}
+
+thread_local! {
+    static CURRENT: Cell<*const RefCell<Session<'static>>> = const { Cell::new(std::ptr::null()) };
+}
+
+/// Makes `worker` reachable from PHP's callbacks while `body` runs.
+pub fn lend<T>(worker: &mut Worker, role: Role, body: impl FnOnce() -> T) -> T {
+    let session = RefCell::new(Session {
+        worker,
+        role,
+        in_request: false,
+        executing: false,
+        script: Vec::new(),
+        uri: Vec::new(),
+        scratch: Vec::new(),
+        body_file: None,
+        headers: Headers::default(),
+        stray_output: Splitter::default(),
+        user_ini: UserIni::default(),
+        status: StatusFields::default(),
+        mailbox: Mailbox::default(),
+        has_logged: false,
+        next_opcache_sample: Moment::default(),
+    });
+    CURRENT.set((&raw const session).cast());
+    let result = body();
+    CURRENT.set(std::ptr::null());
+    result
+}
+
+/// `None` in a manager, which runs PHP only to start it and to preload. `access` must not run PHP code.
+pub fn try_with<T>(access: impl FnOnce(&mut Session) -> T) -> Option<T> {
+    // SAFETY: `lend` clears the pointer before the session goes, and no borrow outlives this call.
+    let session = unsafe { CURRENT.get().as_ref() }?;
+    Some(access(&mut session.borrow_mut()))
+}
+
+pub fn with<T>(access: impl FnOnce(&mut Session) -> T) -> T {
+    try_with(access).expect("only a worker serves requests")
+}
+
+/// Sends a message where php-fpm does: to the web server, and to the worker's own stderr.
+pub fn complain(level: &str, text: &str) {
+    report(level, text.as_bytes());
+}
+
+pub fn report(level: &str, text: &[u8]) {
+    let to_stderr = try_with(|session| {
+        if !session.in_request && session.role != Role::Classic {
+            session.worker.log(Level::Warning, String::from_utf8_lossy(text).into_owned());
+            return false;
+        }
+        if ffi::options().logging {
+            session.send_error(text);
+        }
+        session.worker.pool.output.catch
+    });
+    let prefix = if to_stderr.is_some() { format!("{level}: ") } else { String::new() };
+    if to_stderr != Some(false) {
+        let _ = std::io::stderr().write_all(&[prefix.as_bytes(), text, b"\n"].concat());
+    }
+}
+
+fn c_text(text: &[u8]) -> *const std::ffi::c_char {
+    if text.is_empty() { std::ptr::null() } else { text.as_ptr().cast() }
+}
+
+impl Session<'_> {
+    fn send_error(&mut self, text: &[u8]) {
+        let (exchange, limit) = (&mut self.worker.exchange, self.worker.log_limit.unwrap_or(MESSAGE_LIMIT));
+        if std::mem::replace(&mut self.has_logged, true) {
+            exchange.write_error(b"; ");
+        }
+        // php-fpm cuts the message as it stands in its own log line: after `NOTICE: `, and with a newline.
+        let room = limit.saturating_sub("NOTICE: \n".len());
+        if text.len() <= room {
+            exchange.write_error(text);
+        } else {
+            exchange.write_error(&[&text[..room - 3], b"..."].concat());
+        }
+    }
+
+    /// Takes up the worker's new request.
+    pub fn begin(&mut self) {
+        (self.in_request, self.executing, self.has_logged, self.body_file) = (true, false, false, None);
+    }
+
+    pub fn set_script(&mut self, script: &[u8], uri: Option<&[u8]>) {
+        for (stored, text) in
+            [(&mut self.script, Some(script).filter(|script| !script.is_empty())), (&mut self.uri, uri)]
+        {
+            stored.clear();
+            if let Some(text) = text {
+                stored.extend_from_slice(text);
+                stored.push(0);
+            }
+        }
+    }
+
+    pub fn script(&self) -> &[u8] {
+        self.script.strip_suffix(&[0]).unwrap_or_default()
+    }
+
+    /// The request as PHP wants it. It points into the params, which must not change until it ends.
+    pub fn describe(&self, status: i32) -> ffi::Request {
+        let params = &self.worker.exchange.params;
+        let param = |name: &[u8]| pointer(params.get_c(name));
+        ffi::Request {
+            method: param(b"REQUEST_METHOD"),
+            query: param(b"QUERY_STRING"),
+            content_type: params.get_c(b"CONTENT_TYPE").unwrap_or_default().as_ptr(),
+            script: c_text(&self.script),
+            uri: c_text(&self.uri),
+            authorization: param(b"HTTP_AUTHORIZATION"),
+            cookies: param(b"HTTP_COOKIE"),
+            content_length: params.content_length() as i64,
+            status,
+        }
+    }
+
+    /// PHP has read the form and the credentials. Says whether the script may run.
+    pub fn started(&mut self) -> bool {
+        self.worker.exchange.describe(self.script(), ffi::shim_outcome().user.or_empty());
+        self.executing = !self.worker.exchange.is_cut_short();
+        self.executing
+    }
+
+    pub fn lend_c_string(&mut self, text: impl Into<Vec<u8>>) -> *const std::ffi::c_char {
+        self.scratch = CString::new(text).unwrap_or_default().into_bytes_with_nul();
+        self.scratch.as_ptr().cast()
+    }
+}
+
+/// Notes what the script used, while PHP still knows. Now and then it also tells the master how full opcache is.
+pub fn take_stock() {
+    let due = with(|session| {
+        let outcome = ffi::shim_outcome();
+        (session.worker.exchange.memory, session.worker.exchange.status) =
+            (outcome.memory, outcome.status.try_into().ok());
+        let started = session.worker.started();
+        let due = started >= session.next_opcache_sample;
+        if due {
+            session.next_opcache_sample = started + OPCACHE_SAMPLE_INTERVAL;
+        }
+        due
+    });
+    let mut figures = [0; 6];
+    if due && ffi::shim_opcache_use(&mut figures) {
+        let [used_bytes, free_bytes, wasted_bytes, scripts, hits, misses] = figures;
+        let report = Report::Opcache(OpcacheUse { used_bytes, free_bytes, wasted_bytes, scripts, hits, misses });
+        with(|session| session.worker.tell(&report));
+    }
+}

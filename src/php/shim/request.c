@@ -1,0 +1,312 @@
+/* The SAPI's callbacks, and the steps of one request. */
+
+#include "shim.h"
+
+#include <http_status_codes.h>
+
+struct outcome {
+	struct text user;
+	uint64_t memory;
+	int status;
+};
+
+/* PHP only tests the server context for NULL, which means that there is no request. */
+static char in_request;
+static const char *cookies;
+static void (*import_real_environment)(zval *array);
+
+/* Early releases of 8.2 do not have this hook. */
+extern void (*php_load_environment_variables)(zval *array) __attribute__((weak));
+
+static size_t write_output(const char *bytes, size_t length)
+{
+	if (rs_write((struct text){ bytes, length }) == PEER_GONE) {
+		php_handle_aborted_connection();
+		return 0;
+	}
+	return length;
+}
+
+static void flush_output(void *context)
+{
+#if PHP_VERSION_ID >= 80400
+	if (context) {
+		sapi_send_headers();
+		SG(headers_sent) = 1;
+	}
+#endif
+	if (rs_flush() == PEER_GONE) {
+		php_handle_aborted_connection();
+	}
+}
+
+static int send_headers(sapi_headers_struct *headers)
+{
+	if (SG(request_info).no_headers || !SG(server_context)) {
+		return SAPI_HEADER_SENT_SUCCESSFULLY;
+	}
+	for (zend_llist_element *element = headers->headers.head; element; element = element->next) {
+		sapi_header_struct *header = (sapi_header_struct *) element->data;
+		rs_header((struct text){ header->header, header->header_len });
+	}
+	const http_response_status_code_pair *known = http_status_map;
+	while (known->code && known->code != headers->http_response_code) {
+		known++;
+	}
+	if (rs_headers_end(headers->http_response_code, text_of_c(headers->http_status_line), text_of_c(known->str)) == PEER_GONE) {
+		php_handle_aborted_connection();
+	}
+	return SAPI_HEADER_SENT_SUCCESSFULLY;
+}
+
+static size_t read_body(char *buffer, size_t length)
+{
+	bool cut_short = false;
+	size_t count = SG(server_context) ? rs_read_body(buffer, length, &cut_short) : 0;
+	/* The stream would report an ordinary end, and the script would take half a body for the whole. */
+	if (cut_short && EG(current_execute_data)) {
+		zend_error_noreturn(E_ERROR, "The request body ended before its Content-Length");
+	}
+	return count;
+}
+
+static char *read_cookies(void)
+{
+	return (char *) cookies;
+}
+
+static char *get_variable(const char *name, size_t length)
+{
+	const char *param = rs_param((struct text){ name, length });
+	return param ? (char *) param : getenv(name);
+}
+
+static void register_filtered(int source, const char *name, struct text value, zval *array)
+{
+	char *bytes = (char *) value.bytes;
+	size_t length = value.length;
+	if (sapi_module.input_filter(source, name, &bytes, value.length, &length)) {
+		php_register_variable_safe(name, bytes, length, array);
+	}
+}
+
+static bool copy_if_built(int track, zval *array)
+{
+	zval *built = &PG(http_globals)[track];
+	if (Z_TYPE_P(built) != IS_ARRAY || Z_ARR_P(built) == Z_ARR_P(array) || !zend_hash_num_elements(Z_ARR_P(built))) {
+		return false;
+	}
+	zend_array_destroy(Z_ARR_P(array));
+	Z_ARR_P(array) = zend_array_dup(Z_ARR_P(built));
+	return true;
+}
+
+static void import_environment(zval *array)
+{
+	/* Whichever of $_ENV and $_SERVER comes second starts as a copy of the first, as in php-fpm. */
+	if (shim_role == ROLE_CLASSIC && (copy_if_built(TRACK_VARS_ENV, array) || copy_if_built(TRACK_VARS_SERVER, array))) {
+		return;
+	}
+	import_real_environment(array);
+	/* A resident script's $_ENV lasts, so no request's params may get into it. */
+	bool is_env = array == &PG(http_globals)[TRACK_VARS_ENV];
+	struct text name, value;
+	for (size_t place = is_env && shim_role != ROLE_CLASSIC ? 0 : rs_param_places(); place--;) {
+		if (rs_param_at(place, &name, &value)) {
+			register_filtered(is_env ? PARSE_ENV : PARSE_SERVER, name.bytes, value, array);
+		}
+	}
+}
+
+static void load_environment(zval *array)
+{
+	import_real_environment(array);
+	struct text name, value;
+	for (size_t place = rs_param_places(); place--;) {
+		if (rs_param_at(place, &name, &value)) {
+			php_register_variable_safe(name.bytes, value.bytes, value.length, array);
+		}
+	}
+}
+
+static void register_variables(zval *array)
+{
+	import_environment(array);
+	register_filtered(PARSE_SERVER, "PHP_SELF", rs_php_self(), array);
+}
+
+static void log_message(const char *message, int syslog_type)
+{
+	rs_log(text_of_c(message));
+}
+
+void install_request_callbacks(sapi_module_struct *sapi)
+{
+#if PHP_VERSION_ID >= 80500
+	sapi->pre_request_init = apply_directory_settings;
+#else
+	sapi->activate = apply_directory_settings;
+#endif
+	sapi->ub_write = write_output;
+	sapi->flush = flush_output;
+	sapi->getenv = get_variable;
+	sapi->send_headers = send_headers;
+	sapi->read_post = read_body;
+	sapi->read_cookies = read_cookies;
+	sapi->register_server_variables = register_variables;
+	sapi->log_message = log_message;
+	import_real_environment = php_import_environment_variables;
+}
+
+void install_environment_hooks(void)
+{
+	php_import_environment_variables = import_environment;
+	if (&php_load_environment_variables) {
+		php_load_environment_variables = load_environment;
+	}
+}
+
+void describe_request(const struct request *request)
+{
+	sapi_request_info *info = &SG(request_info);
+	SG(server_context) = request->status ? &in_request : NULL;
+	SG(sapi_headers).http_response_code = request->status ? request->status : 200;
+	info->request_method = request->method;
+	info->query_string = (char *) request->query;
+	info->content_type = request->content_type;
+	info->content_length = request->content_length;
+	info->request_uri = (char *) request->uri;
+	info->proto_num = 1000;
+	if (info->path_translated) {
+		efree(info->path_translated);
+	}
+	info->path_translated = request->script ? estrdup(request->script) : NULL;
+	info->auth_user = info->auth_password = info->auth_digest = NULL;
+	cookies = request->cookies;
+	php_handle_auth_data(request->authorization);
+}
+
+bool shim_request_start(const struct request *request)
+{
+	volatile bool started = false;
+	zend_try {
+		/* The last request's copy went with its heap. */
+		SG(request_info).path_translated = NULL;
+		describe_request(request);
+		started = php_request_startup() == SUCCESS;
+		SG(options) |= SAPI_OPTION_NO_CHDIR;
+		EG(exit_status) = 0;
+	} zend_end_try();
+	return started;
+}
+
+void shim_reply(int status, struct text body)
+{
+	zend_try {
+		SG(sapi_headers).http_response_code = status;
+		PHPWRITE(body.bytes, body.length);
+	} zend_end_try();
+}
+
+/* Whether php.ini has a say in which file is opened for a script, or in whether it may be. */
+bool shim_restricts_opening(void)
+{
+	return (PG(open_basedir) && *PG(open_basedir)) || (PG(doc_root) && *PG(doc_root)) || (PG(user_dir) && *PG(user_dir));
+}
+
+const char *shim_doc_root(void)
+{
+	return PG(doc_root);
+}
+
+static zend_file_handle script;
+
+/* Prepares the script, and gives 0 or the errno. One that is known to open is left for opcache to find by name. */
+int shim_open_script(bool known_to_open)
+{
+	volatile int error = EIO;
+	zend_try {
+		errno = 0;
+		if (known_to_open) {
+			zend_stream_init_filename(&script, SG(request_info).path_translated);
+			script.primary_script = 1;
+			error = 0;
+		} else {
+			error = php_fopen_primary_script(&script) == SUCCESS ? 0 : errno ? errno : ENOENT;
+		}
+	} zend_end_try();
+	return error;
+}
+
+const char *shim_script_name(void)
+{
+	return ZSTR_VAL(script.filename);
+}
+
+/* Gives the exit status. */
+int shim_execute(void)
+{
+	zend_try {
+		php_execute_script(&script);
+		if (!script.in_list) {
+			zend_destroy_file_handle(&script);
+		}
+		const char *header = shim_options.error_header;
+		if (EG(exit_status) == 255 && header && *header && !SG(headers_sent)) {
+			sapi_header_op(SAPI_HEADER_REPLACE, &(sapi_header_line){ .line = header, .line_len = strlen(header) });
+		}
+	} zend_end_try();
+	return EG(exit_status);
+}
+
+struct outcome shim_outcome(void)
+{
+	return (struct outcome){ text_of_c(SG(request_info).auth_user), zend_memory_peak_usage(true), SG(sapi_headers).http_response_code };
+}
+
+struct text shim_last_error(void)
+{
+	return text_of(PG(last_error_message));
+}
+
+void shim_request_end(void)
+{
+	php_request_shutdown(NULL);
+	drop_disguise();
+	SG(server_context) = NULL;
+}
+
+static uint64_t figure(zval *status, const char *group, const char *name)
+{
+	zval *figures = zend_hash_str_find(Z_ARR_P(status), group, strlen(group));
+	zval *value = figures && Z_TYPE_P(figures) == IS_ARRAY ? zend_hash_str_find(Z_ARR_P(figures), name, strlen(name)) : NULL;
+	return value ? (uint64_t) zval_get_long(value) : 0;
+}
+
+/* Opcache exports no statistics, so they come from its PHP function, where that may be called. */
+bool shim_opcache_use(uint64_t figures[6])
+{
+	zend_function *function = zend_hash_str_find_ptr(CG(function_table), ZEND_STRL("opcache_get_status"));
+	const char *restriction = INI_STR("opcache.restrict_api");
+	bool short_of_memory = PG(memory_limit) > 0 && zend_memory_usage(true) + (4 << 20) > (size_t) PG(memory_limit);
+	if (!function || function->type != ZEND_INTERNAL_FUNCTION || (restriction && *restriction) || short_of_memory
+		|| CG(unclean_shutdown) || EG(exception)) {
+		return false;
+	}
+	volatile bool found = false;
+	zend_try {
+		zval status, with_scripts;
+		ZVAL_FALSE(&with_scripts);
+		zend_call_known_function(function, NULL, NULL, &status, 1, &with_scripts, NULL);
+		if ((found = Z_TYPE(status) == IS_ARRAY)) {
+			figures[0] = figure(&status, "memory_usage", "used_memory");
+			figures[1] = figure(&status, "memory_usage", "free_memory");
+			figures[2] = figure(&status, "memory_usage", "wasted_memory");
+			figures[3] = figure(&status, "opcache_statistics", "num_cached_scripts");
+			figures[4] = figure(&status, "opcache_statistics", "hits");
+			figures[5] = figure(&status, "opcache_statistics", "misses");
+		}
+		zval_ptr_dtor(&status);
+	} zend_end_try();
+	return found;
+}

@@ -1,0 +1,201 @@
+/*
+ * What a resident script needs renewed for each request, inside its one long PHP request.
+ *
+ * The script is always in a cycle: a request's, or an empty one for its boot and the code between requests. So
+ * output, headers and sessions work everywhere, and PHP's own shutdown finds what it expects whenever it comes.
+ */
+
+#include "shim.h"
+
+#include <ext/standard/php_filestat.h>
+#include <zend_exceptions.h>
+
+#if HAVE_PHP_SESSION && !defined(COMPILE_DL_SESSION)
+#include <ext/session/php_session.h>
+#define SESSION_IS_BUILT_IN 1
+#endif
+
+static zend_module_entry *filter_module, *session_module;
+
+static void stop_module(zend_module_entry *module)
+{
+	if (module && module->request_shutdown_func) {
+		module->request_shutdown_func(module->type, module->module_number);
+	}
+}
+
+static void start_module(zend_module_entry *module)
+{
+	if (module && module->request_startup_func) {
+		module->request_startup_func(module->type, module->module_number);
+	}
+}
+
+/* Says whether there was a session. Save handlers that the script set at boot stay. */
+static bool end_session(void)
+{
+#ifdef SESSION_IS_BUILT_IN
+	if (PS(session_status) != php_session_active && !PS(id) && Z_ISUNDEF(PS(http_session_vars))) {
+		return false;
+	}
+	php_session_flush(1);
+	__typeof__(PS(mod_user_names)) handlers = PS(mod_user_names);
+	zend_string *handler_class = PS(mod_user_class_name);
+	memset(&PS(mod_user_names), 0, sizeof handlers);
+	PS(mod_user_class_name) = NULL;
+	PS(mod_user_implemented) = false;
+	stop_module(session_module);
+	PS(mod_user_names) = handlers;
+	PS(mod_user_class_name) = handler_class;
+#else
+	stop_module(session_module);
+#endif
+	return true;
+}
+
+/* A php://input stream points at the body without owning it, so those that the script kept are closed first. */
+static void close_body(void)
+{
+	php_stream *body = SG(request_info).request_body;
+	if (!body) {
+		return;
+	}
+	zend_resource *resource;
+	ZEND_HASH_FOREACH_PTR(&EG(regular_list), resource) {
+		if (resource->type == php_file_le_stream() && !strcmp(((php_stream *) resource->ptr)->ops->label, "Input")) {
+			zend_list_close(resource);
+		}
+	} ZEND_HASH_FOREACH_END();
+	php_stream_close(body);
+	SG(request_info).request_body = NULL;
+	SG(post_read) = 1;
+}
+
+static bool session_ended;
+
+void close_cycle(void)
+{
+	if (!filter_module && !session_module) {
+		filter_module = zend_hash_str_find_ptr(&module_registry, ZEND_STRL("filter"));
+		session_module = zend_hash_str_find_ptr(&module_registry, ZEND_STRL("session"));
+	}
+	php_output_end_all();
+	report_exception();
+	session_ended |= end_session();
+	report_exception();
+	php_output_deactivate();
+	report_exception();
+	close_body();
+	/* Rust discards what is left of the body, without copying it. */
+	SG(post_read) = 1;
+	sapi_deactivate();
+	SG(request_info).current_user = NULL;
+	restore_kept_settings();
+}
+
+static void start_default_buffer(void)
+{
+	if (PG(output_handler) && *PG(output_handler)) {
+		zval handler;
+		ZVAL_STRING(&handler, PG(output_handler));
+		php_output_start_user(&handler, 0, PHP_OUTPUT_HANDLER_STDFLAGS);
+		zval_ptr_dtor(&handler);
+	} else if (PG(output_buffering)) {
+		php_output_start_user(NULL, PG(output_buffering) > 1 ? PG(output_buffering) : 0, PHP_OUTPUT_HANDLER_STDFLAGS);
+	} else if (PG(implicit_flush)) {
+		php_output_set_implicit_flush(1);
+	}
+}
+
+/* Code that is compiled already will not ask for a lazy superglobal again, so each one in use is built now. */
+static void rebuild_superglobals(void)
+{
+	for (int track = 0; track < 6; track++) {
+		if (track != TRACK_VARS_ENV) {
+			zval_ptr_dtor(&PG(http_globals)[track]);
+			ZVAL_UNDEF(&PG(http_globals)[track]);
+		}
+	}
+	zend_auto_global *global;
+	ZEND_HASH_FOREACH_PTR(CG(auto_globals), global) {
+		bool lasts = zend_string_equals_literal(global->name, "_ENV") || zend_string_equals_literal(global->name, "GLOBALS");
+		if (global->auto_global_callback && !global->armed && !lasts) {
+			global->armed = global->auto_global_callback(global->name);
+		}
+	} ZEND_HASH_FOREACH_END();
+	zend_hash_str_del(&EG(symbol_table), ZEND_STRL("_SESSION"));
+}
+
+static void forget_last_request(void)
+{
+	stop_module(filter_module);
+	php_clear_stat_cache(false, NULL, 0);
+	if (PG(last_error_message)) {
+		zend_string_release(PG(last_error_message));
+		PG(last_error_message) = NULL;
+	}
+	zend_memory_reset_peak_usage();
+}
+
+void restart_time_limit(void)
+{
+	static zend_ini_entry *limit;
+	if (!limit) {
+		limit = zend_hash_str_find_ptr(EG(ini_directives), ZEND_STRL("max_execution_time"));
+	}
+	keep_setting(limit);
+	zend_set_timeout(limit->value ? ZEND_ATOL(ZSTR_VAL(limit->value)) : 0, false);
+}
+
+/* With no request, opens an empty cycle, which leaves the superglobals of the last one readable. */
+void open_cycle(const struct request *request)
+{
+	php_output_activate();
+	PG(connection_status) = PHP_CONNECTION_NORMAL;
+	PG(header_is_being_sent) = 0;
+	describe_request(request ? request : &(struct request){ 0 });
+	if (request) {
+		forget_last_request();
+		rs_apply_request_settings();
+		restart_time_limit();
+	}
+	sapi_activate();
+	SG(request_info).no_headers = !request;
+	bool auto_start = false;
+	if (request) {
+		if (PG(expose_php)) {
+			sapi_add_header(SAPI_PHP_VERSION_HEADER, sizeof(SAPI_PHP_VERSION_HEADER) - 1, 1);
+		}
+		start_default_buffer();
+		rebuild_superglobals();
+		start_module(filter_module);
+	}
+#ifdef SESSION_IS_BUILT_IN
+	auto_start = PS(auto_start);
+	PS(auto_start) &= request != NULL;
+#endif
+	if (session_ended || (request && auto_start)) {
+		session_ended = false;
+		start_module(session_module);
+	}
+#ifdef SESSION_IS_BUILT_IN
+	PS(auto_start) = auto_start;
+#endif
+}
+
+/* Reports an uncaught exception as PHP does, but lets the script go on. False if it is the unwinding of exit(). */
+bool report_exception(void)
+{
+	if (!EG(exception)) {
+		return true;
+	}
+	if (zend_is_unwind_exit(EG(exception))) {
+		return false;
+	}
+	if (!SG(headers_sent)) {
+		sapi_header_op(SAPI_HEADER_SET_STATUS, (void *) 500);
+	}
+	zend_exception_error(EG(exception), E_ERROR);
+	EG(exit_status) = 0;
+	return true;
+}

@@ -1,0 +1,103 @@
+/*
+ * The border between Rust and libphp; src/php/ffi.rs mirrors it.
+ *
+ * A bailout is a longjmp and must never cross a Rust frame. So every shim_* function catches it, and an rs_*
+ * function returns before its caller does anything that can bail out.
+ */
+#ifndef FPM_SHIM_H
+#define FPM_SHIM_H
+
+#include <php.h>
+#include <SAPI.h>
+#include <php_ini.h>
+#include <php_main.h>
+#include <php_variables.h>
+
+struct text {
+	const char *bytes; /* NULL for none */
+	size_t length;
+};
+
+struct request {
+	const char *method, *query, *content_type, *script, *uri, *authorization, *cookies;
+	int64_t content_length;
+	int status;
+};
+
+struct options {
+	bool rfc2616_headers, nph, fix_pathinfo, discard_path, logging, script_path_encoded, force_redirect;
+	char *error_header, *redirect_status_env, *config;
+};
+
+struct field {
+	struct text name, text;
+	int64_t integer;
+	double real;
+	enum { FIELD_INTEGER, FIELD_REAL, FIELD_TEXT, FIELD_PROCESSES, FIELD_PROCESS } kind;
+};
+
+enum written { WRITTEN, PEER_GONE };
+enum role { ROLE_CLASSIC, ROLE_RESIDENT, ROLE_TASK };
+
+extern struct options shim_options;
+extern enum role shim_role;
+extern const zend_function_entry shim_functions[];
+
+static inline struct text text_of(const zend_string *string)
+{
+	return (struct text){ string ? ZSTR_VAL(string) : NULL, string ? ZSTR_LEN(string) : 0 };
+}
+
+static inline struct text text_of_c(const char *string)
+{
+	return (struct text){ string, string ? strlen(string) : 0 };
+}
+
+/* Within the shim. */
+void install_request_callbacks(sapi_module_struct *sapi);
+void install_environment_hooks(void);
+void register_task_exception(void);
+void describe_request(const struct request *request);
+int apply_directory_settings(void);
+void keep_setting(zend_ini_entry *entry);
+void restore_kept_settings(void);
+void hook_compiler_below_opcache(void);
+void hook_compiler_above_opcache(void);
+void drop_disguise(void);
+void close_cycle(void);
+void open_cycle(const struct request *request);
+void restart_time_limit(void);
+bool report_exception(void);
+
+/* In Rust. */
+void rs_extensions_loaded(void);
+void rs_extensions_started(void);
+void rs_log(struct text message);
+void rs_setting(void *context, struct text name, struct text value, bool is_plain);
+enum written rs_write(struct text bytes);
+enum written rs_flush(void);
+void rs_header(struct text line);
+enum written rs_headers_end(int status, struct text status_line, struct text reason);
+size_t rs_read_body(char *buffer, size_t length, bool *cut_short);
+const char *rs_param(struct text name);
+size_t rs_param_places(void);
+bool rs_param_at(size_t place, struct text *name, struct text *value);
+struct text rs_php_self(void);
+const char *rs_host(void);
+HashTable *rs_user_settings(struct text directory, const char *filename, int64_t ttl);
+bool rs_finish_request(void);
+bool rs_status_begin(void);
+bool rs_status_next(struct field *field);
+bool rs_next_request(struct request *request);
+void rs_apply_request_settings(void);
+bool rs_request_started(void);
+void rs_request_done(void);
+bool rs_next_task(size_t *length);
+bool rs_take_payload(char *buffer);
+void rs_task_done(bool succeeded, struct text result);
+int rs_submit_task(struct text pool, struct text payload, int64_t *id);
+int rs_await_task(int64_t id, double seconds, size_t *length);
+const char *rs_task_error(void);
+bool rs_peek(const void *address, void *buffer, size_t length);
+
+#endif

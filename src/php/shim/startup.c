@@ -1,0 +1,181 @@
+/* Starting and stopping PHP, and what it prints about itself. */
+
+#include "shim.h"
+
+#include <build-defs.h>
+#include <ext/standard/info.h>
+#include <zend_extensions.h>
+
+struct start {
+	char *ini_path, *ini_entries, *executable;
+	bool no_ini, extended_info, prints, without_pcntl;
+};
+
+struct options shim_options;
+enum role shim_role;
+
+#define FLAG(name, initial, access, field) \
+	STD_PHP_INI_BOOLEAN(name, initial, access, OnUpdateBool, field, struct options, shim_options)
+#define STRING(name, field) \
+	STD_PHP_INI_ENTRY(name, NULL, PHP_INI_SYSTEM, OnUpdateString, field, struct options, shim_options)
+
+PHP_INI_BEGIN()
+	FLAG("cgi.rfc2616_headers", "0", PHP_INI_ALL, rfc2616_headers)
+	FLAG("cgi.nph", "0", PHP_INI_ALL, nph)
+	FLAG("cgi.fix_pathinfo", "1", PHP_INI_SYSTEM, fix_pathinfo)
+	FLAG("cgi.discard_path", "0", PHP_INI_SYSTEM, discard_path)
+	FLAG("fastcgi.logging", "1", PHP_INI_SYSTEM, logging)
+	STRING("fastcgi.error_header", error_header)
+	STRING("fpm.config", config)
+#if PHP_VERSION_ID < 80500
+	FLAG("cgi.force_redirect", "1", PHP_INI_SYSTEM, force_redirect)
+	STRING("cgi.redirect_status_env", redirect_status_env)
+#else
+	FLAG("fastcgi.script_path_encoded", "1", PHP_INI_SYSTEM, script_path_encoded)
+#endif
+PHP_INI_END()
+
+/* By now php.ini is read and its extensions are loaded, but none of them has started. */
+static PHP_MINIT_FUNCTION(fpm)
+{
+	shim_options.script_path_encoded = true;
+	REGISTER_INI_ENTRIES();
+	register_task_exception();
+	rs_extensions_loaded();
+	return SUCCESS;
+}
+
+static PHP_MSHUTDOWN_FUNCTION(fpm)
+{
+	UNREGISTER_INI_ENTRIES();
+	return SUCCESS;
+}
+
+static PHP_MINFO_FUNCTION(fpm)
+{
+	php_info_print_table_start();
+	php_info_print_table_row(2, "php-fpm", "active");
+	php_info_print_table_end();
+	DISPLAY_INI_ENTRIES();
+}
+
+static zend_module_entry module = {
+	STANDARD_MODULE_HEADER, "cgi-fcgi", shim_functions, PHP_MINIT(fpm), PHP_MSHUTDOWN(fpm), NULL, NULL,
+	PHP_MINFO(fpm), PHP_VERSION, STANDARD_MODULE_PROPERTIES
+};
+
+static sapi_module_struct sapi = { .name = "fpm-fcgi", .pretty_name = "FPM/FastCGI", .sapi_error = php_error };
+
+/* Opcache calls the hook that it finds in place before it makes its cache and preloads. */
+static zend_result before_preload(void)
+{
+	rs_extensions_started();
+	hook_compiler_below_opcache();
+	return SUCCESS;
+}
+
+static int (*register_builtin_extensions)(void);
+
+static int register_all_but_pcntl(void)
+{
+	int result = register_builtin_extensions();
+	zend_module_entry *other, *pcntl = zend_hash_str_find_ptr(&module_registry, ZEND_STRL("pcntl"));
+	if (pcntl) {
+		int number = pcntl->module_number;
+		zend_hash_str_del(&module_registry, ZEND_STRL("pcntl"));
+		/* The next module's number comes from the count of modules, so there must be no gap. */
+		ZEND_HASH_FOREACH_PTR(&module_registry, other) {
+			other->module_number -= other->module_number > number;
+		} ZEND_HASH_FOREACH_END();
+	}
+	return result;
+}
+
+bool shim_startup(const struct start *start)
+{
+	zend_signal_startup();
+	install_request_callbacks(&sapi);
+	sapi_startup(&sapi);
+	sapi.php_ini_path_override = start->ini_path;
+	sapi.php_ini_ignore = start->no_ini;
+	sapi.php_ini_ignore_cwd = 1;
+	sapi.ini_entries = start->ini_entries;
+	sapi.executable_location = start->executable;
+	sapi.phpinfo_as_text = start->prints;
+	zend_post_startup_cb = before_preload;
+	if (start->without_pcntl) {
+		register_builtin_extensions = php_register_internal_extensions_func;
+		php_register_internal_extensions_func = register_all_but_pcntl;
+	}
+	if (php_module_startup(&sapi, &module) != SUCCESS) {
+		return false;
+	}
+	if (start->extended_info) {
+		CG(compiler_options) |= ZEND_COMPILE_EXTENDED_INFO;
+	}
+	hook_compiler_above_opcache();
+	install_environment_hooks();
+	return true;
+}
+
+/* After the fork, and after the worker has installed its signal handlers. */
+void shim_become_worker(enum role role)
+{
+	shim_role = role;
+#if PHP_VERSION_ID >= 80500
+	php_child_init();
+#endif
+#ifdef ZEND_SIGNALS
+	/* Zend would otherwise take over seven signals anew for every request. */
+	zend_signal_startup();
+	SIGG(reset) = 0;
+#endif
+}
+
+void shim_shutdown(void)
+{
+	zend_try {
+		php_module_shutdown();
+		sapi_shutdown();
+	} zend_end_try();
+}
+
+uint32_t shim_version_id(void)
+{
+	return PHP_VERSION_ID;
+}
+
+/* Where the PHP whose headers these are looks for php.ini. */
+const char *shim_ini_directory(void)
+{
+	return PHP_CONFIG_FILE_PATH;
+}
+
+const char *shim_zend_version_text(void)
+{
+	return get_zend_version();
+}
+
+void shim_list_modules(void *context)
+{
+	zend_module_entry *entry;
+	ZEND_HASH_FOREACH_PTR(&module_registry, entry) {
+		rs_setting(context, text_of_c(entry->name), text_of_c("PHP"), true);
+	} ZEND_HASH_FOREACH_END();
+	for (zend_llist_element *element = zend_extensions.head; element; element = element->next) {
+		rs_setting(context, text_of_c(((zend_extension *) element->data)->name), text_of_c("Zend"), true);
+	}
+}
+
+bool shim_print_info(void)
+{
+	if (php_request_startup() != SUCCESS) {
+		return false;
+	}
+	SG(headers_sent) = SG(request_info).no_headers = 1;
+	zend_try {
+		php_print_info(PHP_INFO_ALL);
+	} zend_end_try();
+	php_request_shutdown(NULL);
+	return true;
+}

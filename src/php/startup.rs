@@ -1,0 +1,180 @@
+//! Starts PHP with php-fpm's php.ini, and gives up root at the right moment.
+
+use std::ffi::{CString, OsStr, OsString, c_char};
+use std::io::Write;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use fpm::config::{PhpSetting, PhpValue};
+use fpm::ipc::{Charter, PhpFacts, PhpFlags, Surroundings};
+use fpm::manager;
+use fpm::status::PhpHeaders;
+use fpm::sys::process;
+
+use crate::ffi::{self, Visitor, c_bytes};
+use crate::settings;
+
+const SCAN_DIR: &str = "PHP_INI_SCAN_DIR";
+
+/// What PHP's hooks need while it starts.
+struct Starting {
+    scan_dir_before: Option<OsString>,
+    charter: Option<Charter>,
+}
+
+static STARTING: Mutex<Starting> = Mutex::new(Starting { scan_dir_before: None, charter: None });
+
+fn starting() -> std::sync::MutexGuard<'static, Starting> {
+    STARTING.lock().expect("a panic aborts")
+}
+
+fn surroundings(charter: &Charter) -> Option<&Surroundings> {
+    charter.php.as_ref()?.surroundings.as_ref()
+}
+
+/// Debian builds each SAPI with a settings directory of its own. This gives the one of `sapi`.
+fn debian_directory(sapi: &str) -> Option<PathBuf> {
+    let ours = Path::new(OsStr::from_bytes(c_bytes(ffi::shim_ini_directory())?));
+    ours.ends_with("cli").then(|| ours.with_file_name(sapi))
+}
+
+fn leak(text: impl Into<Vec<u8>>) -> Result<*const c_char, String> {
+    Ok(CString::new(text).map_err(|_| "a PHP setting contains a NUL byte")?.into_raw())
+}
+
+pub fn start(flags: &PhpFlags, charter: Option<&Charter>, prints: bool) -> Result<(), String> {
+    let php_fpm_directory = debian_directory("fpm").filter(|_| !flags.no_ini);
+    let scan_dir_before = std::env::var_os(SCAN_DIR);
+    if let Some(directory) =
+        php_fpm_directory.as_ref().map(|directory| directory.join("conf.d")).filter(|path| path.is_dir())
+    {
+        process::set_variable(SCAN_DIR, scan_path(scan_dir_before.as_deref(), &directory));
+    }
+    *starting() = Starting { scan_dir_before, charter: charter.cloned() };
+
+    let php_fpm_search =
+        || search_path(&php_fpm_directory.filter(|directory| directory.join("php.ini").exists())?, flags);
+    let ini_path = flags.ini_path.clone().map(OsString::from).or_else(php_fpm_search);
+    let pool_settings = charter.and_then(|charter| charter.php.as_ref()).map_or(&[][..], |php| &php.settings);
+    let lines = flags.defines.iter().map(|define| define_line(define));
+    let lines = lines.chain(pool_settings.iter().filter(|setting| setting.is_read_at_start()).map(setting_line));
+    let start = ffi::Start {
+        ini_path: ini_path.map_or(Ok(std::ptr::null()), |path| leak(path.into_vec()))?,
+        ini_entries: leak(lines.collect::<String>())?,
+        executable: leak(flags.executable.as_os_str().as_bytes())?,
+        no_ini: flags.no_ini,
+        extended_info: flags.extended_info,
+        prints,
+        // Debian's libphp has pcntl built in and its php-fpm does not, so no disable_functions list expects it.
+        without_pcntl: debian_directory("fpm").is_some(),
+    };
+    // SAFETY: the strings are leaked, so they last as long as PHP does.
+    if !unsafe { ffi::shim_startup(&start) } {
+        return Err("PHP failed to start".into());
+    }
+    charter
+        .filter(|charter| surroundings(charter).is_none())
+        .map_or(Ok(()), |charter| manager::confine(&charter.confinement))
+}
+
+/// An empty element of the operator's `PHP_INI_SCAN_DIR` stands for the built-in directory.
+fn scan_path(given: Option<&OsStr>, built_in: &Path) -> OsString {
+    let Some(given) = given else { return built_in.into() };
+    let elements =
+        std::env::split_paths(given).map(|path| if path.as_os_str().is_empty() { built_in.into() } else { path });
+    if given.is_empty() { OsString::new() } else { std::env::join_paths(elements).unwrap_or_default() }
+}
+
+/// Naming a path turns PHP's own search off, so this repeats it with php-fpm's directory at the end.
+fn search_path(built_in: &Path, flags: &PhpFlags) -> Option<OsString> {
+    let phprc = std::env::var_os("PHPRC").filter(|path| !path.is_empty()).map(PathBuf::from);
+    if let Some(file) = phprc.as_ref().filter(|path| path.is_file()) {
+        return Some(file.into());
+    }
+    std::env::join_paths([phprc.as_deref(), flags.executable.parent(), Some(built_in)].into_iter().flatten()).ok()
+}
+
+fn define_line(define: &str) -> String {
+    match define.split_once('=') {
+        None => format!("{define}=1\n"),
+        Some((name, value))
+            if value.starts_with(|first: char| !first.is_ascii_alphanumeric() && !"\"'".contains(first)) =>
+        {
+            format!("{name}=\"{value}\"\n")
+        }
+        Some(_) => format!("{define}\n"),
+    }
+}
+
+fn setting_line(PhpSetting { name, value, .. }: &PhpSetting) -> String {
+    match value {
+        PhpValue::Expression(source) => format!("{name}={source}\n"),
+        PhpValue::Text(text) => {
+            format!("{name}=\"{}\"\n", text.replace('\\', "\\\\").replace('"', "\\\"").replace('$', "\\$"))
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rs_extensions_loaded() {
+    let Starting { scan_dir_before, charter } = &*starting();
+    match scan_dir_before {
+        Some(value) => process::set_variable(SCAN_DIR, value),
+        None => process::remove_variable(SCAN_DIR),
+    }
+    if let Some((charter, own)) = charter.as_ref().and_then(|charter| Some((charter, surroundings(charter)?))) {
+        let confined = manager::confine(&charter.confinement);
+        if let Err(reason) = confined.and_then(|()| manager::settle(own.chdir.as_deref(), own.clear_env, &own.env)) {
+            process::exit(manager::fail(&reason));
+        }
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rs_extensions_started() {
+    let charter = starting().charter.take();
+    if let Some(own) = charter.as_ref().and_then(surroundings) {
+        settings::apply_pool(&own.settings);
+    }
+}
+
+fn version() -> String {
+    settings::constant("PHP_VERSION").unwrap_or_default()
+}
+
+pub fn facts() -> PhpFacts {
+    let setting = |name: &str| ffi::shim_setting(name.into()).lossy().unwrap_or_default();
+    let exposed = ["1", "on", "yes", "true"].contains(&&*setting("expose_php").to_lowercase());
+    let headers =
+        PhpHeaders { powered_by: exposed.then(|| format!("PHP/{}", version())), charset: setting("default_charset") };
+    PhpFacts { version_id: ffi::shim_version_id(), headers }
+}
+
+pub fn print_version() {
+    let zend = String::from_utf8_lossy(c_bytes(ffi::shim_zend_version_text()).unwrap_or_default());
+    let ours = env!("CARGO_PKG_VERSION");
+    print(&format!("PHP {} (fpm-fcgi) (built: fpm {ours})\nCopyright (c) The PHP Group\n{zend}", version()));
+}
+
+pub fn print_modules() {
+    let mut lists = [("PHP", Vec::new()), ("Zend", Vec::new())];
+    let mut visitor: Visitor = &mut |name, list, _| {
+        lists[usize::from(list == Some(b"Zend"))].1.push(String::from_utf8_lossy(name).into_owned());
+    };
+    // SAFETY: `rs_setting` takes the context as what it is here, and only during the call.
+    unsafe { ffi::shim_list_modules((&raw mut visitor).cast()) };
+    for (kind, mut names) in lists {
+        names.sort_by_key(|name| name.to_lowercase());
+        print(&format!("[{kind} Modules]\n{}\n", names.iter().map(|name| format!("{name}\n")).collect::<String>()));
+    }
+}
+
+pub fn print_info() -> Result<(), String> {
+    if ffi::shim_print_info() { Ok(()) } else { Err("PHP failed to start a request".into()) }
+}
+
+/// A closed pipe, as after `| head`, is no error.
+fn print(text: &str) {
+    let _ = std::io::stdout().write_all(text.as_bytes());
+}

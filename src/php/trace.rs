@@ -1,0 +1,47 @@
+//! The running script's stack, read from the worker's second thread without stopping the first.
+
+use fpm::log::line::Frame;
+use fpm::sys::memory::peek;
+
+use crate::ffi::{self, Text};
+
+const MAX_TEXT: usize = 1024;
+/// Ends the walk of a stack that changed into a ring while it was read.
+const MAX_FRAMES: usize = 1024;
+
+#[unsafe(no_mangle)]
+extern "C" fn rs_peek(address: usize, buffer: *mut u8, length: usize) -> bool {
+    // SAFETY: C passes a variable of that size.
+    peek(address, unsafe { std::slice::from_raw_parts_mut(buffer, length) })
+}
+
+fn read_text(text: Text) -> Option<String> {
+    let mut bytes = vec![0; text.length.min(MAX_TEXT)];
+    (!text.bytes.is_null() && peek(text.bytes.addr(), &mut bytes)).then(|| String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// As in php-fpm's slowlog, a frame has its function's name and the place it was called from.
+pub fn read_stack(depth: usize) -> (Vec<Frame>, bool) {
+    let (mut frames, mut placed) = (Vec::<Frame>::new(), 0);
+    let mut address = ffi::shim_innermost_frame();
+    for _ in 0..MAX_FRAMES {
+        if address == 0 || placed >= depth {
+            break;
+        }
+        let mut raw = ffi::Frame { caller: 0, function: Text::NONE, file: Text::NONE, line: 0 };
+        if !ffi::shim_read_frame(address, &mut raw) {
+            return (frames, false);
+        }
+        let file = read_text(raw.file);
+        if let Some(file) = &file {
+            frames[placed..].iter_mut().for_each(|frame| (frame.file, frame.line) = (file.clone(), raw.line));
+            placed = frames.len();
+        }
+        let included = (file.is_some() && raw.caller != 0).then(|| "[INCLUDE_OR_EVAL]".into());
+        if let Some(function) = read_text(raw.function).or(included).filter(|_| frames.len() < depth) {
+            frames.push(Frame { address: address as u64, function, file: "unknown".into(), line: 0 });
+        }
+        address = raw.caller;
+    }
+    (frames, true)
+}

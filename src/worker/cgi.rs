@@ -1,0 +1,187 @@
+//! The `cgi` kind: runs the executable that a request names.
+
+use std::ffi::OsStr;
+use std::io::{self, Read, Write};
+use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use super::relay::{self, Program, Progress};
+use super::script::{self, Found, Rules};
+use super::{Exchange, Worker};
+use crate::fastcgi::Params;
+use crate::sys::{self, fd, signal};
+
+/// Variables by which a loader, shell or interpreter can be made to run other code, or to use a proxy.
+const BARRED_PREFIXES: [&str; 12] =
+    ["LD_", "DYLD_", "GLIBC_", "MALLOC_", "BASH", "PERL", "PYTHON", "RUBY", "NODE_", "LUA_", "GIT_CONFIG", "OPENSSL_"];
+const BARRED_NAMES: [&str; 22] = [
+    "HTTP_PROXY",
+    "PATH",
+    "IFS",
+    "ENV",
+    "CDPATH",
+    "SHELLOPTS",
+    "PS4",
+    "GCONV_PATH",
+    "GETCONF_DIR",
+    "HOSTALIASES",
+    "LOCPATH",
+    "NLSPATH",
+    "RES_OPTIONS",
+    "RESOLV_HOST_CONF",
+    "PHPRC",
+    "PHP_INI_SCAN_DIR",
+    "CLASSPATH",
+    "JAVA_TOOL_OPTIONS",
+    "_JAVA_OPTIONS",
+    "JDK_JAVA_OPTIONS",
+    "TCLLIBPATH",
+    "GIT_EXEC_PATH",
+];
+
+pub fn serve(worker: &mut Worker) {
+    let mut buffer = vec![0; 2 * relay::CHUNK];
+    while worker.next_job().is_some() {
+        match start(worker) {
+            Ok(child) => {
+                let mut running = Running { child, buffer: &mut buffer, has_output: false };
+                if !relay::relay(&mut worker.exchange, &mut running, Vec::new(), worker.pool.stall_timeout) {
+                    let _ = running.child.kill();
+                    worker.exchange.fail();
+                }
+                // A program may close its output and go on working, as after fastcgi_finish_request().
+                if !matches!(running.child.try_wait(), Ok(Some(_))) {
+                    worker.finish_early();
+                    drop(running.child.stderr.take());
+                    let _ = running.child.wait();
+                }
+            }
+            Err((status, complaint)) => {
+                let page = format!("Status: {status}\r\nContent-Type: text/plain\r\n\r\n{status}\n");
+                worker.exchange.relay_output(page.as_bytes());
+                worker.exchange.write_error(complaint.as_bytes());
+            }
+        }
+    }
+}
+
+fn as_path(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
+}
+
+/// An error is the status to reply with, and the complaint.
+fn start(worker: &mut Worker) -> Result<Child, (&'static str, String)> {
+    const NOT_FOUND: &str = "404 Not Found";
+    const FORBIDDEN: &str = "403 Forbidden";
+    let params = &mut worker.exchange.params;
+    let path = find(params).ok_or((NOT_FOUND, "Primary script unknown".into()))?;
+    script::check_extension(&worker.pool.limit_extensions, path.as_os_str().as_bytes())
+        .map_err(|why| (FORBIDDEN, why))?;
+
+    let mut command = Command::new(&path);
+    let passed = params.iter().filter(|(name, _)| may_pass(name, &worker.pool.env));
+    command.envs(passed.map(|(name, value)| (OsStr::from_bytes(name), OsStr::from_bytes(value))));
+    command.current_dir(path.parent().unwrap_or(&path)).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let has_body = params.content_length() > 0;
+    if has_body {
+        command.stdin(Stdio::piped());
+    }
+    worker.exchange.describe(path.as_os_str().as_bytes(), b"");
+    let spawned = signal::with_none_blocked(|| command.spawn());
+    let child = spawned.and_then(|child| child.stdin.as_ref().map_or(Ok(()), fd::set_nonblocking).map(|()| child));
+    child.map_err(|error| {
+        let status = if error.kind() == io::ErrorKind::PermissionDenied { FORBIDDEN } else { "502 Bad Gateway" };
+        (status, format!("cannot run {}: {}", path.display(), sys::describe(&error)))
+    })
+}
+
+fn find(params: &mut Params) -> Option<PathBuf> {
+    if params.get(b"SCRIPT_FILENAME").is_none() {
+        let joined = [params.get(b"DOCUMENT_ROOT")?, params.get(b"SCRIPT_NAME")?].concat();
+        params.set(b"SCRIPT_FILENAME", &joined);
+    }
+    let named = params.get(b"SCRIPT_FILENAME")?.to_vec();
+    let look = |path: &[u8]| if as_path(path).is_file() { Found::File } else { Found::Nothing };
+    let climbs = named.split(|&byte| byte == b'/').any(|segment| segment == b"..");
+    if !climbs && look(&named) == Found::File {
+        return std::path::absolute(as_path(&named)).ok();
+    }
+    // As with fcgiwrap, what follows the executable in its path is the program's PATH_INFO.
+    let rules =
+        Rules { fix_pathinfo: true, discard_path: true, doc_root: None, decode_path: true, decode_path_info: true };
+    let path = script::locate(params, &rules, look).path;
+    if let (None, Some(tail), false) = (params.get(b"PATH_INFO"), named.strip_prefix(&path[..]), path.is_empty()) {
+        let name = params.get(b"SCRIPT_NAME").and_then(|name| name.strip_suffix(tail)).map(<[u8]>::to_vec);
+        params.set(b"PATH_INFO", tail);
+        name.inspect(|name| params.set(b"SCRIPT_NAME", name));
+    }
+    std::path::absolute(as_path(&path)).ok()
+}
+
+/// The pool's own variables win over params.
+fn may_pass(name: &[u8], pool_env: &[(String, String)]) -> bool {
+    let Ok(name) = str::from_utf8(name) else { return false };
+    !name.is_empty()
+        && !name.contains(['=', '\0'])
+        && !BARRED_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+        && !BARRED_NAMES.iter().any(|barred| name.eq_ignore_ascii_case(barred))
+        && !pool_env.iter().any(|(own, _)| own == name)
+}
+
+struct Running<'a> {
+    child: Child,
+    buffer: &'a mut [u8],
+    has_output: bool,
+}
+
+impl Program for Running<'_> {
+    fn encode_input(&self, body: &[u8], out: &mut Vec<u8>) {
+        out.extend_from_slice(body);
+    }
+
+    fn write_input(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.child.stdin.as_mut().ok_or(io::ErrorKind::BrokenPipe)?.write(bytes)
+    }
+
+    fn end_input(&mut self) {
+        self.child.stdin = None;
+    }
+
+    fn input_fd(&self) -> RawFd {
+        self.child.stdin.as_ref().map_or(-1, AsRawFd::as_raw_fd)
+    }
+
+    fn read_output(&mut self, exchange: &mut Exchange) -> Progress {
+        if let Some(errors) = self.child.stderr.as_mut().filter(|errors| fd::is_readable(errors)) {
+            match errors.read(self.buffer) {
+                Ok(count @ 1..) => exchange.write_error(&self.buffer[..count]),
+                _ => self.child.stderr = None,
+            }
+            return Progress::Some;
+        }
+        match self.child.stdout.as_mut().filter(|output| fd::is_readable(output)).map(|output| output.read(self.buffer))
+        {
+            None => Progress::None,
+            Some(Ok(count @ 1..)) if exchange.relay_output(&self.buffer[..count]) => {
+                self.has_output = true;
+                Progress::Some
+            }
+            Some(Ok(0)) if self.has_output => Progress::Complete,
+            Some(_) => Progress::Failed,
+        }
+    }
+
+    fn output_fds(&self) -> [RawFd; 2] {
+        [
+            self.child.stdout.as_ref().map_or(-1, AsRawFd::as_raw_fd),
+            self.child.stderr.as_ref().map_or(-1, AsRawFd::as_raw_fd),
+        ]
+    }
+
+    /// The end of its output says when a CGI program is done.
+    fn check_alive(&mut self) -> Progress {
+        Progress::None
+    }
+}

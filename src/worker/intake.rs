@@ -1,0 +1,300 @@
+//! How a worker comes by its next job, and what it does with the last connection.
+
+use std::io;
+use std::net::Shutdown;
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::Duration;
+
+use serde_bytes::ByteBuf;
+
+use super::copies::Copies;
+use super::exchange::{Arrival, Connection, Origin};
+use super::{Job, Worker, wait_readable};
+use crate::config::Level;
+use crate::ipc::board::{Board, Slot};
+use crate::ipc::seat::Presence;
+use crate::ipc::{Adoption, Fate, Order, Payload, Report};
+use crate::status::ExitReason;
+use crate::sys::memory::Shared;
+use crate::sys::ready_set::{Ready, ReadySet};
+use crate::sys::time::Moment;
+use crate::sys::{self, socket};
+
+/// How long a new connection may hold the worker that accepted it without a request. Most that ask to be kept
+/// close within this time, and sharing those would cost more than their request.
+const PRIVATE_TIME: Duration = Duration::from_millis(2);
+/// The pause before a request that the master had no descriptor for is offered again.
+const RETRY_TIME: Duration = Duration::from_millis(50);
+
+/// A worker's part in the direct path.
+pub struct Direct {
+    listener: &'static OwnedFd,
+    set: ReadySet,
+    board: Shared<Board>,
+    copies: Copies,
+}
+
+impl Direct {
+    pub fn new(place: OwnedFd, listener: OwnedFd, set: OwnedFd, board: OwnedFd) -> io::Result<Self> {
+        sys::fd::replace(&place, listener)?;
+        let copies = Copies::new(&place);
+        Ok(Self { listener: Box::leak(Box::new(place)), set: set.into(), board: Shared::map(board)?, copies })
+    }
+
+    pub fn listener(&self) -> &'static OwnedFd {
+        self.listener
+    }
+}
+
+enum Woken {
+    ByMaster,
+    BySet(Ready),
+    ForNothing,
+}
+
+impl Worker {
+    /// The next job, with the moment from which it has waited in the master's queue.
+    pub(super) fn take_job(&mut self) -> Option<(Job, Option<Moment>)> {
+        // A worker starts out claimed: the master admits it once its generation is in force.
+        let mut claimed = self.seat.presence() != Presence::Busy;
+        let mut unsent = None;
+        loop {
+            if !std::mem::take(&mut claimed) {
+                if self.seat.must_retire() {
+                    self.leaving.get_or_insert(ExitReason::Ended);
+                }
+                if self.leaving.is_some() {
+                    return None;
+                }
+                if self.exchange.connection.is_some() && self.read_on(&mut unsent) {
+                    return Some((Job::Request, None));
+                }
+                match self.wait(unsent.take()) {
+                    Woken::ByMaster => {}
+                    Woken::BySet(ready) if self.take_ready(ready) => return Some((Job::Request, None)),
+                    Woken::BySet(_) | Woken::ForNothing => continue,
+                }
+            }
+            match self.take_order() {
+                Ok(None) => {}
+                Ok(job) => return job,
+                Err(_) => {
+                    self.leaving = Some(ExitReason::Ended);
+                    return None;
+                }
+            }
+        }
+    }
+
+    /// `unsent` is a report that can do the work of [`Report::Idle`] too.
+    fn wait(&mut self, unsent: Option<Report>) -> Woken {
+        let open = self.direct.as_mut().filter(|direct| direct.board.is_open());
+        let place = if open.is_some() { Presence::OnReadySet } else { Presence::OnChannel };
+        if let Some(direct) = open {
+            direct.copies.sweep(&direct.board);
+        }
+        // The master sets a flag and then looks at the presence. Doing the reverse here means that one of the two
+        // sees what the other did.
+        self.seat.set_presence(place);
+        if let Some(report) = unsent.or((place == Presence::OnChannel).then_some(Report::Idle)) {
+            self.tell(&report);
+        }
+        let ready = match &self.direct {
+            _ if self.seat.must_retire() => None,
+            Some(direct) if place == Presence::OnReadySet => {
+                direct.board.is_open().then(|| direct.set.wait()).flatten()
+            }
+            _ => return Woken::ByMaster,
+        };
+        match (self.seat.change_presence(place, Presence::Busy), ready) {
+            (true, Some(ready)) => Woken::BySet(ready),
+            (true, None) => Woken::ForNothing,
+            (false, ready) => {
+                ready.inspect(|&ready| self.pass_on(ready));
+                Woken::ByMaster
+            }
+        }
+    }
+
+    /// Gives up an event that came together with an order, so that it does not wait behind that order's request.
+    fn pass_on(&self, ready: Ready) {
+        let Some(direct) = &self.direct else { return };
+        match ready {
+            Ready::Listener => drop(direct.set.arm_listener(direct.listener)),
+            Ready::Connection { token, .. } if direct.board.claim(Slot(token), self.serial) => {
+                self.tell(&Report::Release { slot: Some(token), fate: Fate::Keep(ByteBuf::new()) });
+            }
+            Ready::Connection { .. } => {}
+        }
+    }
+
+    /// Until the presence is `Busy` the master takes the job as not begun, and gives it to another if this one exits.
+    fn take_order(&mut self) -> io::Result<Option<(Job, Option<Moment>)>> {
+        let (order, mut fds) = self.link.receive()?;
+        match order {
+            Order::Resume => {
+                self.seat.set_presence(Presence::Busy);
+                Ok(None)
+            }
+            Order::Serve { bytes, since } => {
+                let fd = fds.pop().ok_or(nix::Error::EMFILE)?;
+                self.seat.set_presence(Presence::Busy);
+                self.exchange.attach(Connection { fd, origin: Origin::Handed, maybe_more: true }, &bytes);
+                Ok(self.read_head(None).then_some((Job::Request, Some(since))))
+            }
+            Order::Task { payload, since } => {
+                let payload = Payload::join(payload, &mut fds)?;
+                self.seat.set_presence(Presence::Busy);
+                Ok(Some((Job::Task(payload), Some(since))))
+            }
+        }
+    }
+
+    /// Whether the event led to a request.
+    fn take_ready(&mut self, ready: Ready) -> bool {
+        let connection = match ready {
+            Ready::Listener => self.accept(),
+            Ready::Connection { token, hung_up } => self.claim(Slot(token), hung_up),
+        };
+        let Some(connection) = connection else { return false };
+        let deadline = connection.origin.private_until();
+        self.exchange.attach(connection, &[]);
+        self.read_head(deadline)
+    }
+
+    fn accept(&mut self) -> Option<Connection> {
+        let direct = self.direct.as_ref()?;
+        let accepted = socket::accept(direct.listener);
+        let _ = direct.set.arm_listener(direct.listener);
+        let (fd, peer) = match accepted {
+            Ok(accepted) => accepted,
+            Err(error) if error.raw_os_error() == Some(libc::EMFILE) => {
+                self.log(
+                    Level::Warning,
+                    "has no free descriptor for a connection, and makes way for a new worker".into(),
+                );
+                self.leaving = Some(ExitReason::Ended);
+                return None;
+            }
+            Err(_) => return None,
+        };
+        if let Some(complaint) = self.pool.refusal(peer) {
+            self.tell(&Report::Complain { level: Level::Error, text: complaint });
+            return None;
+        }
+        Some(Connection {
+            fd,
+            origin: Origin::Accepted { private_until: Moment::now() + PRIVATE_TIME },
+            maybe_more: false,
+        })
+    }
+
+    fn claim(&mut self, slot: Slot, hung_up: bool) -> Option<Connection> {
+        let direct = self.direct.as_mut()?;
+        if !direct.board.claim(slot, self.serial) {
+            return None;
+        }
+        let copy = direct.copies.take(slot).or_else(|| {
+            let fetched = self.ask::<()>(&Report::Fetch { slot: slot.0 }, &[])?.1.pop()?;
+            Some(self.direct.as_ref()?.copies.place(fetched))
+        });
+        let Some(fd) = copy else {
+            self.tell(&Report::Release { slot: Some(slot.0), fate: Fate::Keep(ByteBuf::new()) });
+            return None;
+        };
+        self.direct.as_ref()?.board.start_reading(slot);
+        Some(Connection { fd, origin: Origin::Kept(slot), maybe_more: hung_up })
+    }
+
+    /// Whether a whole head came by the deadline. If not, the connection waits for [`Worker::read_on`] to part with it.
+    fn read_head(&mut self, deadline: Option<Moment>) -> bool {
+        match self.exchange.read_head(deadline) {
+            Arrival::Request => return true,
+            Arrival::Malformed(error) => {
+                self.tell(&Report::Complain { level: Level::Warning, text: error.complaint() })
+            }
+            Arrival::NotYet | Arrival::Closed => {}
+        }
+        false
+    }
+
+    /// Serves the connection's next request if this worker is the one to do so, and otherwise parts with it.
+    fn read_on(&mut self, unsent: &mut Option<Report>) -> bool {
+        while !self.release_slot() && self.exchange.is_kept() && !self.exchange.head_is_late() {
+            let open = self.direct.as_ref().is_some_and(|direct| direct.board.is_open());
+            let deadline = match self.exchange.connection.as_ref().filter(|_| open).map(|connection| connection.origin)
+            {
+                Some(Origin::Kept(_)) => None,
+                Some(Origin::Accepted { private_until }) if Moment::now() < private_until => Some(private_until),
+                _ => break,
+            };
+            if self.read_head(deadline) {
+                return true;
+            }
+        }
+        *unsent = self.part();
+        false
+    }
+
+    /// Puts a quiet kept connection back among those that any worker may take, which needs no system call.
+    fn release_slot(&mut self) -> bool {
+        let quiet = self.exchange.is_kept() && !self.exchange.has_input();
+        let (Some(direct), Some(connection)) = (&mut self.direct, &mut self.exchange.connection) else { return false };
+        let (Origin::Kept(slot), true, false) = (connection.origin, quiet, connection.maybe_more) else { return false };
+        connection.maybe_more = !direct.board.release(slot);
+        if connection.maybe_more {
+            return false;
+        }
+        self.exchange.detach().map(|connection| direct.copies.put(slot, connection.fd)).is_some()
+    }
+
+    pub(super) fn give_up_connection(&mut self) {
+        self.release_slot();
+        if let Some(report) = self.part() {
+            self.tell(&report);
+        }
+    }
+
+    /// Parts with the connection, and gives the report that the master must then get.
+    fn part(&mut self) -> Option<Report> {
+        self.exchange.connection.as_ref()?;
+        let idle = !self.exchange.has_input();
+        let fate = self.exchange.fate();
+        let Connection { fd, origin, .. } = self.exchange.detach()?;
+        match (origin, &fate) {
+            (Origin::Accepted { .. }, Fate::Close) => return None,
+            (_, Fate::Keep(_)) => {}
+            (_, Fate::Linger | Fate::Close) => socket::shutdown(&fd, Shutdown::Write),
+        }
+        match (origin, &mut self.direct) {
+            (Origin::Kept(slot), Some(direct)) => {
+                if matches!(fate, Fate::Keep(_)) {
+                    direct.copies.put(slot, fd);
+                }
+                Some(Report::Release { slot: Some(slot.0), fate })
+            }
+            (Origin::Accepted { .. }, _) => {
+                self.offer(fd, Report::Adopt { fate, has_spoken: self.exchange.has_spoken }, idle);
+                None
+            }
+            _ => Some(Report::Release { slot: None, fate }),
+        }
+    }
+
+    /// Passes a connection that only this worker knows to the master. A master without a free descriptor refuses it:
+    /// then an idle connection is closed, and one with a request is offered again.
+    fn offer(&mut self, fd: OwnedFd, report: Report, idle: bool) {
+        while let Some((adoption, _)) = self.ask(&report, &[fd.as_fd()]) {
+            match (adoption, &mut self.direct) {
+                (Adoption::Taken { slot: Some(slot) }, Some(direct)) => {
+                    let copy = direct.copies.place(fd);
+                    return direct.copies.put(Slot(slot), copy);
+                }
+                (Adoption::Refused, _) if !idle || wait_readable(&fd, Some(PRIVATE_TIME)) => {
+                    std::thread::sleep(RETRY_TIME)
+                }
+                _ => return,
+            }
+        }
+    }
+}

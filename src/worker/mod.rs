@@ -1,0 +1,269 @@
+//! A worker: the one request loop behind every kind of pool.
+//!
+//! The loop is pulled, not pushed: whatever runs the requests calls [`Worker::next_job`], because a resident script
+//! has to stay on the stack between them.
+
+mod attendant;
+pub mod cgi;
+mod copies;
+mod exchange;
+pub mod fastcgi;
+mod intake;
+mod record;
+mod relay;
+pub mod script;
+mod tasks;
+
+use std::io::{self, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use jiff::tz::TimeZone;
+use nix::unistd::{Pid, setpgid};
+use serde::de::DeserializeOwned;
+
+pub use self::exchange::{Exchange, Unread};
+use self::intake::Direct;
+use self::record::Recorder;
+use crate::config::{Level, Pool};
+use crate::ipc::seat::Seat;
+use crate::ipc::{Assignment, Channel, Payload, Report, Status};
+use crate::log::line::{FLUSH_MARK, Frame};
+use crate::status::{ExitReason, PhpHeaders, Route};
+use crate::sys::memory::{Gauge, Shared};
+use crate::sys::time::Moment;
+use crate::sys::{self, Context, signal};
+
+/// Reads the running script's stack from another thread: up to so many frames, and whether it could read them all.
+pub type Tracer = fn(usize) -> (Vec<Frame>, bool);
+
+/// What runs a pool's requests.
+pub trait Engine {
+    /// Serves until [`Worker::next_job`] gives nothing more. An error says why the worker could not go on.
+    fn run(&mut self, worker: &mut Worker) -> Result<(), String>;
+
+    fn tracer(&self) -> Option<Tracer> {
+        None
+    }
+
+    /// Called after the last reply, before the worker exits.
+    fn shut_down(&mut self) {}
+}
+
+/// What a worker takes over from its manager.
+pub struct Inheritance {
+    pub title: String,
+    pub zone: TimeZone,
+    pub headers: PhpHeaders,
+    /// Holds the number by which ready sets know their listener.
+    pub listener_place: Option<OwnedFd>,
+    /// Whether the manager has set the environment and the directory already.
+    pub settled: bool,
+}
+
+pub enum Job {
+    /// It is in [`Worker::exchange`].
+    Request,
+    Task(Payload),
+}
+
+pub struct Worker {
+    pub pool: Pool,
+    pub exchange: Exchange,
+    pub log_limit: Option<usize>,
+    serial: u32,
+    link: &'static Channel,
+    seat: &'static Seat,
+    direct: Option<Direct>,
+    recorder: Recorder,
+    headers: PhpHeaders,
+    gauge: Option<Gauge>,
+    requests_left: Option<u64>,
+    booted: bool,
+    in_job: bool,
+    has_tasks: bool,
+    leaving: Option<ExitReason>,
+}
+
+/// The life of a worker, from the fork on. Returns its exit code.
+pub fn main(channel: OwnedFd, inheritance: Inheritance, engine: &mut dyn Engine) -> u8 {
+    let link: &'static Channel = Box::leak(Box::new(Channel::blocking(channel)));
+    let outcome = Worker::new(link, inheritance, engine.tracer()).and_then(|mut worker| {
+        let outcome = engine.run(&mut worker);
+        worker.leave(outcome.is_ok());
+        outcome
+    });
+    let Err(text) = outcome else {
+        engine.shut_down();
+        return 0;
+    };
+    let _ = link.send(&Report::Log { level: Level::Error, text }, &[]);
+    70
+}
+
+impl Worker {
+    fn new(link: &'static Channel, inheritance: Inheritance, tracer: Option<Tracer>) -> Result<Self, String> {
+        // A group of its own lets the master end the worker together with its subprocesses.
+        setpgid(Pid::from_raw(0), Pid::from_raw(0)).context(|| "cannot start a process group".into())?;
+        signal::become_worker(attendant::answer_crash);
+        let (assignment, fds) = link.receive::<Assignment>().context(|| "cannot read the assignment".into())?;
+        let Assignment { serial, pool, max_requests, direct, log_format, log_limit } = assignment;
+        sys::title::set(&format!("{}: pool {}", inheritance.title, pool.name));
+        if !inheritance.settled {
+            crate::manager::settle(pool.chdir.as_deref(), pool.clear_env, &pool.env)?;
+        }
+
+        let mut fds = fds.into_iter();
+        let mut take = || fds.next().ok_or(io::Error::from(nix::Error::EMFILE));
+        let equip = || {
+            let seat = Shared::<Seat>::map(take()?)?.leak();
+            let journal = pool.access_log.as_ref().map(|_| take()).transpose()?;
+            let place = inheritance.listener_place.filter(|_| direct);
+            let direct = place.map(|place| Direct::new(place, take()?, take()?, take()?)).transpose()?;
+            attendant::start(link, seat, direct.as_ref().map(Direct::listener), tracer, pool.trace_depth)?;
+            io::Result::Ok((seat, journal, direct))
+        };
+        let (seat, journal, direct) = { equip }().context(|| "cannot set up the worker".into())?;
+        Ok(Self {
+            exchange: Exchange::new(seat, pool.stall_timeout),
+            recorder: Recorder::new(&pool, journal, inheritance.zone, log_format)?,
+            headers: inheritance.headers,
+            gauge: None,
+            requests_left: max_requests,
+            booted: false,
+            in_job: false,
+            has_tasks: false,
+            leaving: None,
+            pool,
+            log_limit,
+            serial,
+            link,
+            seat,
+            direct,
+        })
+    }
+
+    /// Ends the last job and waits for another. `None` means that the worker should exit.
+    pub fn next_job(&mut self) -> Option<Job> {
+        if !std::mem::replace(&mut self.booted, true) {
+            self.gauge = self.ask::<()>(&Report::Ready, &[]).and_then(|((), mut fds)| Some(Gauge(fds.pop()?.into())));
+        }
+        loop {
+            self.end_job();
+            let (job, since) = self.take_job()?;
+            self.begin_job(&job, since);
+            let route = matches!(job, Job::Request).then(|| Route::of(&self.exchange.params, &self.pool.status, false));
+            match route.flatten() {
+                Some(route) => self.serve_status(route),
+                None => return Some(job),
+            }
+        }
+    }
+
+    fn begin_job(&mut self, job: &Job, since: Option<Moment>) {
+        self.in_job = true;
+        if let Job::Task(payload) = job {
+            self.exchange.describe_task(payload.length());
+        }
+        self.recorder.begin(self.seat, &mut self.exchange, since);
+    }
+
+    fn end_job(&mut self) {
+        if !std::mem::take(&mut self.in_job) {
+            return;
+        }
+        self.exchange.discard_body();
+        self.recorder.end(self.seat, &self.pool, &self.exchange);
+        self.exchange.end_reply();
+        if !self.seat.end(Moment::now()) {
+            attendant::wait_to_be_killed();
+        }
+        if self.pool.output.catch {
+            self.end_captured_line();
+        }
+        if std::mem::take(&mut self.has_tasks) {
+            self.tell(&Report::ForgetTasks);
+        }
+        self.requests_left = self.requests_left.map(|left| left.saturating_sub(1));
+        if self.requests_left == Some(0) {
+            self.leaving = Some(ExitReason::MaxRequests);
+        } else if self.pool.pm.max_memory.is_some_and(|limit| self.gauge.as_ref().and_then(Gauge::read) > Some(limit)) {
+            self.leaving = Some(ExitReason::MaxMemory);
+        }
+    }
+
+    /// Keeps an unfinished line on stderr from joining the next request's first.
+    fn end_captured_line(&self) {
+        if sys::fd::has_unread(io::stderr()) || self.seat.line_open.load(SeqCst) != 0 {
+            let _ = io::stderr().write_all(FLUSH_MARK);
+        }
+    }
+
+    /// Completes the reply and frees the connection, while the job goes on. False if that was done before.
+    pub fn finish_early(&mut self) -> bool {
+        let open = self.exchange.is_open();
+        self.seat.mark_finishing();
+        self.exchange.discard_body();
+        self.exchange.end_reply();
+        self.seat.outcome.store(self.exchange.status.unwrap_or(200).into(), SeqCst);
+        self.give_up_connection();
+        open
+    }
+
+    /// The main script has returned. What follows escapes the slowlog, as in php-fpm.
+    pub fn mark_finishing(&self) {
+        self.seat.mark_finishing();
+    }
+
+    pub fn leave_after_job(&mut self) {
+        self.leaving = Some(ExitReason::Ended);
+    }
+
+    fn leave(&mut self, in_order: bool) {
+        if !in_order {
+            self.exchange.fail();
+        }
+        self.end_job();
+        self.give_up_connection();
+        if self.booted && in_order {
+            self.tell(&Report::Leaving(self.leaving.unwrap_or(ExitReason::Ended)));
+        }
+    }
+
+    fn serve_status(&mut self, route: Route) {
+        let Some(status) = self.status() else { return self.exchange.fail() };
+        let page = route.render(&self.exchange.params, &self.pool.status, &status, &self.headers, self.recorder.zone());
+        self.exchange.relay_output(&page.bytes);
+    }
+
+    pub fn status(&self) -> Option<Status> {
+        self.ask(&Report::Status, &[]).map(|(status, _)| status)
+    }
+
+    pub fn has_booted(&self) -> bool {
+        self.booted
+    }
+
+    /// When the current job began.
+    pub fn started(&self) -> Moment {
+        self.recorder.started()
+    }
+
+    pub fn log(&self, level: Level, text: String) {
+        self.tell(&Report::Log { level, text });
+    }
+
+    /// A failure means that the master has gone, which the next wait for an order finds out.
+    pub fn tell(&self, report: &Report) {
+        let _ = self.link.send(report, &[]);
+    }
+
+    fn ask<T: DeserializeOwned>(&self, report: &Report, fds: &[BorrowedFd]) -> Option<(T, Vec<OwnedFd>)> {
+        self.link.send(report, fds).and_then(|()| self.link.receive()).ok()
+    }
+}
+
+fn wait_readable(fd: impl AsFd, timeout: Option<Duration>) -> bool {
+    sys::fd::wait(fd, sys::fd::PollFlags::POLLIN, timeout)
+}
