@@ -115,9 +115,7 @@ fn php_ini_is_found_through_the_environment() {
 fn a_test_creates_the_logs_and_binds_nothing() {
     let pool = "access.log = {dir}/access.log\nslowlog = {dir}/slow.log\nrequest_slowlog_timeout = 1";
     let twins = Twins::new(|base| base.pool(pool));
-    twins.both_say("NOTICE: configuration file {dir}/fpm.conf test is successful\n\nexit 0", |setup| {
-        run(setup, &["-t"])
-    });
+    twins.both_say("NOTICE: configuration file {dir}/fpm.conf test is successful\n", |setup| run(setup, &["-t"]));
     twins.agree("[Some(384), Some(384), Some(384), None, None]", |setup| {
         let mode = |name| Some(setup.scratch().path(name).metadata().ok()?.mode() & 0o777);
         format!("{:?}", ["error.log", "access.log", "slow.log", "www.sock", "fpm.pid"].map(mode))

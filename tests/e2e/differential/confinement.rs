@@ -43,8 +43,9 @@ fn user_and_group() {
 fn an_ordinary_user_is_told_what_needs_root() {
     let lines = "user = nobody\ngroup = nogroup\nprocess.priority = 3\nchroot = {dir}\n\
         [global]\nerror_log = {dir}/tmp/log\npid = {dir}/tmp/pid\n[www]\nlisten = {dir}/tmp/sock";
-    // A user namespace with no mapping for root makes anyone an ordinary user who can still read the binaries.
-    let wrapper: &[&str] = if testbed::is_root() { &["unshare", "--map-user=1000", "--map-group=1000"] } else { &[] };
+    // The capability only lets this user reach binaries that were built in root's home.
+    let nobody = ["setpriv", "--reuid=65534", "--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"];
+    let wrapper: &[&str] = if testbed::is_root() { &nobody } else { &[] };
     let twins = Twins::start(|base| base.pool(lines).wrapper(wrapper).flags(&["-O"]));
     each(&["user", "group", "chroot", "process.priority"], |name| {
         let notice = format!("NOTICE: [pool www] '{name}' directive is ignored when FPM is not running as root");
