@@ -5,10 +5,13 @@ TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
 SOURCES = $(shell find . -name target -prune -o -name .git -prune -o -type f -print)
 SHELL_SCRIPTS = $(shell grep -lE '^.!/(usr/)?bin/(env )?(ba)?sh' $(wildcard .ci/* scripts/*))
 
-.PHONY: build demo test lint bench soak
+.PHONY: build deps demo test test-trixie check-php85 lint bench soak
 
 build:
 	$(CARGO) build --release --locked
+
+deps:
+	scripts/install-deps build
 
 demo:
 	scripts/install-deps build demo
@@ -21,13 +24,23 @@ test:
 	$(CARGO) test --workspace --locked
 	FPM_TEST_MECHANISM=poll $(CARGO) test --workspace --locked --test e2e
 
+# Runs the tests that depend on the PHP version against Debian 13's PHP 8.4, in a chroot at DIR.
+test-trixie:
+	scripts/install-deps build trixie
+	scripts/test-trixie $(or $(DIR),$(TARGET_DIR)/trixie)
+
+# Needs micromamba.
+check-php85:
+	scripts/check-php 8.5 $(TARGET_DIR)/php8.5
+
 lint:
 	scripts/install-deps build lint
+	command -v npm >/dev/null || scripts/install-deps npm
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
 	shellcheck $(SHELL_SCRIPTS)
 	@for file in $(filter %.php,$(SOURCES)); do php -n -l $$file || exit 1; done
-	$(wildcard scripts/lint-web)
+	scripts/lint-web
 
 BENCH = $(CARGO) run --quiet --locked --package bench --profile harness --
 UNCOUNTED = $(if $(filter counters,$(or $(ROWS),counters)),$(TARGET_DIR)/uncounted)

@@ -1,6 +1,7 @@
 //! End-to-end tests: the real binaries, real PHP and real web servers. They form one program to keep linking short.
 
 mod differential;
+mod php_versions;
 mod web_servers;
 mod wordpress;
 
