@@ -156,7 +156,8 @@ impl Reader<'_> {
             return Err("a name cannot hold '=' or control characters");
         }
         let first = value.pieces().into_iter().find(|piece| !matches!(piece, Piece::Text(text) if text.is_empty()));
-        let copies_variable = table == Table::Env && matches!(first, Some(Piece::Text(text)) if text.starts_with('$'));
+        let names_variable = |text: &str| text.starts_with('$') && !text.starts_with("$pool");
+        let copies_variable = table == Table::Env && matches!(first, Some(Piece::Text(text)) if names_variable(text));
         let value = match table {
             Table::Php { flag: false, .. } => self.php_value(pool, value, is_string, place)?,
             Table::Php { flag: true, .. } => {
