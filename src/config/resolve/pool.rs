@@ -186,7 +186,8 @@ impl Checker<'_> {
     /// The chroot, and the working directory inside it.
     fn directories(&mut self, settings: &mut PoolSettings) -> (Option<PathBuf>, Option<PathBuf>) {
         if let Some(rest) = settings.chroot.text().and_then(|path| path.strip_prefix("$prefix")) {
-            settings.chroot.value = Some(format!("{}/{rest}", self.prefix.0));
+            settings.chroot.value =
+                Some(if rest.is_empty() { self.prefix.0.clone() } else { format!("{}/{rest}", self.prefix.0) });
         }
         let Some(chroot) = self.directory("chroot path", &mut settings.chroot) else {
             return (None, self.directory("chdir path", &mut settings.chdir));
