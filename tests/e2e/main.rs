@@ -12,8 +12,7 @@ use testbed::{Server, ServerBuilder};
 
 /// The fpm under test: the one that cargo built, unless `FPM_TEST_BINARY` names another.
 fn binary() -> PathBuf {
-    let built = option_env!("CARGO_BIN_EXE_fpm").map(PathBuf::from);
-    env::var_os("FPM_TEST_BINARY").map(PathBuf::from).or(built).expect("fpm is not built")
+    env::var_os("FPM_TEST_BINARY").unwrap_or(env!("CARGO_BIN_EXE_fpm").into()).into()
 }
 
 fn fpm() -> ServerBuilder {

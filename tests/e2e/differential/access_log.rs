@@ -1,5 +1,6 @@
 //! Each placeholder of `access.format`, and suppression.
 
+use testbed::process::Process;
 use testbed::{Server, ServerBuilder, until_some};
 
 use super::{Twins, each, request};
@@ -35,9 +36,8 @@ fn placeholders_with_exact_values() {
         ("/a.php", &["HTTP_AUTHORIZATION=Basic dXNlcjp4"], "|200|user|"),
         ("/a.php/x", &["PATH_INFO=/a.php/x"], "|/a.php|-|200|"),
         ("/missing.php", &[], "%|-|-|-|0|GET|www|-|-|-|||/missing.php|-|404|"),
-        ("/ping", &[], "|/ping|-|200|"),
     ];
-    let twins = Twins::start(|base| logging(base, format).pool("ping.path = /ping"));
+    let twins = Twins::start(|base| logging(base, format));
     each(rows, |(target, changes, expected)| twins.agree(expected, |server| line_for(server, target, changes)));
 
     Twins::start(|base| logging(base.tcp(), "%R"))
@@ -76,16 +76,26 @@ fn placeholders_with_varying_values_have_the_same_shape() {
 }
 
 #[test]
+fn a_ping_is_logged_but_starts_no_php() {
+    let twins = Twins::start(|base| logging(base, "%m %r %s %M").pool("ping.path = /ping"));
+    let expected = ["GET /ping 200 0\n", "GET /ping 200 2097152\n"];
+    twins.differ("Status and ping requests", expected, |server| line_for(server, "/ping", &[]));
+}
+
+#[test]
 fn times_are_local() {
     Twins::start(|base| logging(base, "%{%z}t %{%z}T").env("TZ", "XYZ-9").pool("env[TZ] = XYZ-9"))
         .agree("+0900 +0900\n", |server| line_for(server, "/a.php", &[]));
 }
 
 #[test]
-fn pids_name_the_worker_and_the_master() {
-    Twins::start(|base| logging(base, "%p %P")).agree("worker master\n", |server| {
+fn pids_name_the_worker_and_its_parent() {
+    let twins = Twins::start(|base| logging(base, "%p %P"));
+    twins.differ("The process tree", ["worker manager\n", "worker master\n"], |server| {
         let line = line_for(server, "/a.php", &[]);
-        line.replace(&server.workers("www")[0].to_string(), "worker").replace(&server.pid().to_string(), "master")
+        let worker = Process::find(server.workers("www")[0]).unwrap();
+        let parent = if worker.parent == server.pid() { "master" } else { "manager" };
+        line.replace(&format!("{} {}", worker.pid, worker.parent), &format!("worker {parent}"))
     });
 }
 

@@ -1,8 +1,9 @@
 //! Flags and exit codes.
 
 use std::os::unix::fs::{MetadataExt, symlink};
+use std::path::PathBuf;
 
-use testbed::{Server, ServerBuilder, Signal, needs_root, php_version, process, until};
+use testbed::{Scratch, Server, ServerBuilder, Signal, needs_root, php_version, process, until};
 
 use super::{Twins, assert_contains, each, php, run};
 use crate::{binary, fpm};
@@ -193,12 +194,20 @@ fn root_pools_need_the_flag() {
     Twins::start(|base| base.ini(nobody).flags(&["-R"])).agree("<0>", php("echo posix_getuid();", &[]));
 }
 
-// Without -y a mistake would start the system's own php-fpm pools, so the remaining tests leave php-fpm out.
+fn link_named_php_fpm() -> (Scratch, PathBuf) {
+    let links = Scratch::default();
+    let link = links.path("php-fpm");
+    symlink(binary(), &link).unwrap();
+    (links, link)
+}
+
+// Without -y a mistake would reach the system's own pools, so php-fpm is left out of the tests that omit it.
 
 #[test]
 fn without_the_flag_the_configuration_comes_from_php_ini_or_the_prefix() {
     let config = "error_log = {dir}/error.log\n[www]\n{identity}\nlisten = {listen}\npm = static\npm.max_children = 1";
-    let setup = fpm().file("etc/php-fpm.conf", config).file("own.ini", "fpm.config = {config}");
+    let (_links, link) = link_named_php_fpm();
+    let setup = Server::builder(link).file("etc/php-fpm.conf", config).file("own.ini", "fpm.config = {config}");
     let rows: &[(&[&str], &str)] = &[
         (&["-t", "-p", "{dir}"], "{dir}/etc/php-fpm.conf"),
         (&["-t", "-p", "{dir}", "-d", "fpm.config={config}"], "{config}"),
@@ -212,12 +221,8 @@ fn without_the_flag_the_configuration_comes_from_php_ini_or_the_prefix() {
 
 #[test]
 fn linked_as_php_fpm_it_takes_that_name_for_titles() {
-    let links = testbed::Scratch::default();
-    symlink(binary(), links.path("php-fpm")).unwrap();
-    let twins = Twins {
-        ours: Server::builder(links.path("php-fpm")).start(),
-        theirs: Server::builder(testbed::oracle()).start(),
-    };
+    let (_links, link) = link_named_php_fpm();
+    let twins = Twins { ours: Server::builder(link).start(), theirs: Server::builder(testbed::oracle()).start() };
     twins.agree("php-fpm: master process ({dir}/fpm.conf), php-fpm: pool www", |server| {
         let title = |pid| process::Process::find(pid).unwrap().title();
         until("the master has its title", || title(server.pid()).contains("master"));
@@ -228,13 +233,13 @@ fn linked_as_php_fpm_it_takes_that_name_for_titles() {
 #[test]
 fn linked_as_php_fpm_it_reads_that_default_configuration() {
     needs_root!();
+    let (_links, link) = link_named_php_fpm();
     let setup = fpm();
     let default = format!("/etc/php/{}/fpm/php-fpm.conf", php_version());
-    symlink(binary(), setup.scratch().path("php-fpm")).unwrap();
     setup.run(&["-t", "-y", "{config}"]).success();
 
     // A mount that only this command sees puts the test's configuration in the default's place.
-    let script = setup.expand(&format!("mount --bind {{config}} {default} && {{dir}}/php-fpm -t"));
+    let script = setup.expand(&format!("mount --bind {{config}} {default} && {} -t", link.display()));
     let outcome = process::run(process::command("unshare").args(["--mount", "sh", "-c", &script])).success();
     assert_contains("fpm", &outcome.stderr, &format!("configuration file {default} test is successful"));
 }

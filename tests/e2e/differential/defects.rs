@@ -109,7 +109,7 @@ fn a_finished_request_frees_its_connection() {
         "echo file_exists('{dir}/tmp/first') ? 'after the first' : 'beside the first'; touch('{dir}/tmp/second');";
     let twins = Twins::start(|base| base.pool("pm.max_children = 2").script("1.php", first).script("2.php", second));
     twins.differ("After `fastcgi_finish_request()`", ["beside the first", "after the first"], |server| {
-        let rounds = if std::ptr::eq(server, &twins.ours) { 20_000 } else { 100 };
+        let rounds = if twins.is_ours(server) { 20_000 } else { 100 };
         let mut connection = server.connect();
         connection.request(&server.request(&format!("/1.php?rounds={rounds}")).keep_alive()).ok();
         connection.request(&server.request("/2.php").keep_alive()).ok()

@@ -41,6 +41,7 @@ fn values() {
         ("${from_flag}", "defined"),
         ("${from_ini}", "in php.ini"),
         ("$pool", "www"),
+        ("$pool.example", "www.example"),
         ("'a-$pool-$pool'", "a-www-www"),
         ("grüße", "grüße"),
     ];
@@ -136,7 +137,7 @@ fn lines_that_are_refused() {
         ("pm.max_requests = 1k", "is not a valid number (greater or equal than zero)"),
         ("pm.max_requests = 1.5", "is not a valid number (greater or equal than zero)"),
         ("request_terminate_timeout =", "invalid time value"),
-        ("request_terminate_timeout = 5M", "unknown suffix used in time value"),
+        ("request_terminate_timeout = 5x", "unknown suffix used in time value"),
         ("env[A] =", "empty value"),
         ("env[A] = ${UNSET}", "empty value"),
         ("env[] = 1", "You must provide a key for field 'env'"),
@@ -243,7 +244,8 @@ fn relative_paths_take_the_prefix() {
 }
 
 const CLEAN: &str = "error_log = {dir}/error.log\n[www]\n{identity}\nlisten = {listen}\npm = static\n\
-    pm.max_children = 1\nenv[A] = \"b\" ; why\nphp_value[precision] = 5\ninclude = {dir}/none*\n";
+    pm.max_children = 1\nrequest_terminate_timeout = 5m\n\
+    env[A] = \"b\" ; why\nphp_value[precision] = 5\ninclude = {dir}/none*\n";
 
 #[test]
 fn lines_before_any_section_are_global_and_may_end_in_crlf() {
@@ -256,8 +258,12 @@ fn lines_before_any_section_are_global_and_may_end_in_crlf() {
 fn a_bom_or_odd_letter_case_changes_nothing() {
     let dump = |setup: &ServerBuilder| super::dumped_lines(&run(setup, &["-n", "-tt"])).join("\n");
     let (clean, _) = Twins::new(|base| base.verbatim("fpm.conf", CLEAN)).observe(dump);
-    let odd =
-        [CLEAN.replace("env[", "ENV["), CLEAN.replace("php_value", "PHP_Value"), CLEAN.replace("include", "Include")];
+    let odd = [
+        CLEAN.replace("env[", "ENV["),
+        CLEAN.replace("php_value", "PHP_Value"),
+        CLEAN.replace("include", "Include"),
+        CLEAN.replace("= 5m", "= 5M"),
+    ];
     for text in odd {
         let twins = Twins::new(|base| base.verbatim("fpm.conf", &text));
         twins.differ("Letter case", ["exit 0", "exit 78"], |setup| run(setup, &["-n", "-t"]));

@@ -30,7 +30,7 @@ fn pool_values() {
         ("str_repeat('x', 80 << 20);", "Allowed memory size of 80740352 bytes"),
         ("echo ini_get('html_errors'), ini_get('display_errors'), ini_get('max_file_uploads');", "<013>"),
         ("echo ini_get('serialize_precision');", "<-1>"),
-        ("var_dump(opcache_get_status());", "bool(false)"),
+        ("var_dump(opcache_get_status()['opcache_enabled'] ?? false);", "bool(false)"),
         ("echo date('H', 0);", "<09>"),
     ];
     let twins = Twins::start(|base| base.pool(lines).pool("catch_workers_output = yes"));
@@ -82,6 +82,7 @@ fn params_set_values() {
         (&["PHP_ADMIN_VALUE=precision=5", "PHP_VALUE=precision=4"], "echo M_PI;", "<3.1416>"),
         (&["PHP_ADMIN_VALUE=from=param"], "echo ini_get('from');", "<param>"),
         (&["PHP_ADMIN_VALUE=open_basedir={root}"], "var_dump(@file_exists('/etc/passwd'));", "bool(false)"),
+        (&["PHP_ADMIN_VALUE=disable_functions=exec"], "var_dump(function_exists('exec'));", "bool(false)"),
         (&["PHP_VALUE=no_such=1"], "", "Passing INI directive through FastCGI: unable to set 'no_such'"),
         (&["PHP_VALUE=a[]=1"], "", "Passing INI directive through FastCGI: only classic entries are allowed"),
         (&["PHP_VALUE=precision"], "", "Passing INI directive through FastCGI: empty value for key 'precision'"),

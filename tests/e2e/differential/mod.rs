@@ -11,6 +11,7 @@ mod functions;
 mod ini_layers;
 mod layouts;
 mod listeners;
+mod processes;
 mod protocol;
 mod responses;
 mod script_lookup;
@@ -45,6 +46,11 @@ impl Twins<Server> {
     fn start(configure: impl Fn(ServerBuilder) -> ServerBuilder) -> Self {
         let Twins { ours, theirs } = Twins::new(configure);
         Self { theirs: theirs.start(), ours: ours.start() }
+    }
+
+    /// For a test that must not wait on php-fpm for what only fpm does.
+    fn is_ours(&self, server: &Server) -> bool {
+        std::ptr::eq(server, &self.ours)
     }
 }
 

@@ -129,9 +129,7 @@ fn get_values_denies_multiplexing() {
         format!("{} {} {} then {then}", answer.kind, answer.id, answer.content.escape_ascii())
     };
     twins.agree(r"10 0 \x0f\x01FCGI_MPXS_CONNS0 then RESPONDER", |server| ask(server, &["FCGI_MPXS_CONNS", "OTHER"]));
-    twins.differ("`FCGI_GET_VALUES`", ["FCGI_MAX_REQS", "10 0  then"], |server| {
-        ask(server, &["FCGI_MAX_CONNS", "FCGI_MAX_REQS"])
-    });
+    twins.agree("10 0  then", |server| ask(server, &["FCGI_MAX_CONNS", "FCGI_MAX_REQS"]));
 }
 
 #[test]

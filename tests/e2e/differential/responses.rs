@@ -1,5 +1,7 @@
 //! Status lines, headers and the error stream.
 
+use testbed::{Server, ServerBuilder};
+
 use super::{Twins, each, php};
 
 #[test]
@@ -64,11 +66,23 @@ fn errors() {
 }
 
 #[test]
-fn long_messages_are_cut_at_an_explicit_log_limit() {
+fn long_messages_are_cut_at_the_log_limit() {
     let code = "error_log(str_repeat('x', 3000));";
     Twins::start(|base| base.global("log_limit = 600")).agree("xxx...>", php(code, &[]));
-    let whole = format!("{}>", "x".repeat(3000));
-    Twins::start(|base| base).differ("Long log lines", [&whole, "xxx...>"], php(code, &[]));
+    Twins::start(|base| base).agree("xxx...>", php(code, &[]));
+}
+
+#[test]
+fn a_long_line_of_output_is_wrapped_only_at_an_explicit_log_limit() {
+    let lines = |server: &Server| {
+        server.get("/a.php");
+        server.wait_for_log("end\"");
+        format!("{} lines", server.log().matches("said into stderr").count())
+    };
+    let code = "file_put_contents('php://stderr', str_repeat('x', 3000) . \"end\\n\");";
+    let chatty = |base: ServerBuilder| base.pool("catch_workers_output = yes").script("a.php", code);
+    Twins::start(|base| chatty(base).global("log_limit = 1024")).agree("4 lines", lines);
+    Twins::start(chatty).differ("Long log lines", ["1 lines", "4 lines"], lines);
 }
 
 #[test]

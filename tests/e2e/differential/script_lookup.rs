@@ -120,12 +120,25 @@ fn ini_settings_change_the_lookup() {
 }
 
 #[test]
+fn a_cached_script_outlasts_its_permissions_but_not_its_file() {
+    let twins = Twins::start(|base| site(base).flags(&["-d", "opcache.file_update_protection=0"]));
+    twins.agree("</a.php|", |server| {
+        (0..3).for_each(|_| drop(server.get("/a.php").ok()));
+        server.chmod("www/a.php", 0);
+        get(server, "/a.php", &[])
+    });
+    twins.agree("Status: 404", |server| {
+        std::fs::remove_file(server.path("www/a.php")).unwrap();
+        get(server, "/a.php", &[])
+    });
+}
+
+#[test]
 fn requests_that_run_no_script() {
     const NOT_FOUND: &str = "<File not found.\n>\nstderr: <Primary script unknown>";
     let rows: &[Row] = &[
         ("{root}/a.php", "/a.php", &["-REQUEST_METHOD"], "<>\nstderr: <>"),
         ("", "/a.php", &["-SCRIPT_FILENAME"], NOT_FOUND),
-        ("", "/a.php", &[], "<Access denied.\n>"),
         ("{root}/missing.php", "/missing.php", &[], NOT_FOUND),
         ("{root}/missing/a.php/x", "/missing/a.php/x", &[], NOT_FOUND),
         ("{root}/missing.php", "/missing.php", &["REQUEST_METHOD=HEAD"], "Status: 404 Not Found\n"),
@@ -134,7 +147,6 @@ fn requests_that_run_no_script() {
         ("{root}/sub", "/sub", &[], "<Access denied.\n>"),
         ("{root}/data.txt", "/data.txt", &[], "<Access denied.\n>"),
         ("{root}/to-text.php", "/to-text.php", &[], "\n{root}/data.txt>"),
-        ("{root}/folder.php", "/folder.php", &[], "<No input file specified.\n>"),
         (
             "{root}/closed.php",
             "/closed.php",
@@ -148,6 +160,10 @@ fn requests_that_run_no_script() {
         base
     });
     check(&twins, rows);
+    twins.both_say("<No input file specified.\n>", |server| get(server, "/folder.php", &[]));
+    twins.differ("An empty `SCRIPT_FILENAME`", [NOT_FOUND, "Status: 403"], |server| {
+        get(server, "/", &["SCRIPT_FILENAME="])
+    });
 
     let twins = Twins::start(|base| site(base).pool("php_admin_value[open_basedir] = {root}/sub"));
     check(&twins, &[("{root}/a.php", "/a.php", &[], "open_basedir restriction in effect")]);

@@ -122,7 +122,7 @@ fn the_listen_queue_is_counted_on_unix_sockets() {
         let queue = || {
             server.request("/status?json").send_to(&server.socket("status.sock")).unwrap().json()["listen queue"].take()
         };
-        until("the others are counted", || std::ptr::eq(server, &twins.theirs) || queue() == 2);
+        until("the others are counted", || !twins.is_ours(server) || queue() == 2);
         format!("{} waiting", queue())
     });
 }
