@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use super::Server;
-use crate::{Address, Outcome, Scratch, free_port, is_root, process};
+use crate::{Address, Outcome, Scratch, free_port, is_root, oracle, process};
 
 const DEFAULT_POOL: &str = "[www]\n{identity}\nlisten = {listen}\npm = static\npm.max_children = 2\n";
 
@@ -32,6 +32,7 @@ pub struct ServerBuilder {
     wrapper: Vec<String>,
     env: Vec<(String, String)>,
     foreground: bool,
+    mechanism: Option<String>,
 }
 
 impl ServerBuilder {
@@ -50,6 +51,7 @@ impl ServerBuilder {
             wrapper: Vec::new(),
             env: Vec::new(),
             foreground: true,
+            mechanism: None,
         }
     }
 
@@ -60,8 +62,8 @@ impl ServerBuilder {
         self
     }
 
-    /// Adds lines to `[global]`, which otherwise has `pid` (`{dir}/fpm.pid`), `error_log` (`{dir}/error.log`) and the
-    /// `events.mechanism` that `FPM_TEST_MECHANISM` names.
+    /// Adds lines to `[global]`, which otherwise has `pid` (`{dir}/fpm.pid`), `error_log` (`{dir}/error.log`) and, for a
+    /// running fpm, the `events.mechanism` that `FPM_TEST_MECHANISM` names.
     pub fn global(mut self, lines: &str) -> Self {
         *self.global.as_mut().expect("a verbatim configuration has its own [global]") += &format!("{lines}\n");
         self
@@ -146,7 +148,9 @@ impl ServerBuilder {
 
     /// Starts the server and waits for nothing.
     #[track_caller]
-    pub fn spawn(self) -> Server {
+    pub fn spawn(mut self) -> Server {
+        // php-fpm has a single path for requests, and cannot run `ondemand` pools on poll.
+        self.mechanism = env::var("FPM_TEST_MECHANISM").ok().filter(|_| self.binary != oracle());
         self.write_config();
         Server::spawn(self)
     }
@@ -160,7 +164,9 @@ impl ServerBuilder {
 
     pub(super) fn write_config(&self) {
         let text = match &self.global {
-            Some(lines) => format!("[global]\n{}{lines}\n{}", default_globals(lines), self.pools),
+            Some(lines) => {
+                format!("[global]\n{}{lines}\n{}", default_globals(lines, self.mechanism.as_deref()), self.pools)
+            }
             None => self.pools.clone(),
         };
         self.scratch.write(&self.config_name, self.expand(&text));
@@ -181,10 +187,9 @@ impl ServerBuilder {
 }
 
 /// Leaves out what the test sets itself, since TOML allows no repeats.
-fn default_globals(own_lines: &str) -> String {
-    let mechanism = env::var("FPM_TEST_MECHANISM").ok();
+fn default_globals(own_lines: &str, mechanism: Option<&str>) -> String {
     let is_set = |name| own_lines.lines().any(|line| line.split('=').next().map(str::trim) == Some(name));
-    [("pid", Some("{dir}/fpm.pid")), ("error_log", Some("{dir}/error.log")), ("events.mechanism", mechanism.as_deref())]
+    [("pid", Some("{dir}/fpm.pid")), ("error_log", Some("{dir}/error.log")), ("events.mechanism", mechanism)]
         .into_iter()
         .filter(|(name, _)| !is_set(name))
         .filter_map(|(name, value)| Some(format!("{name} = \"{}\"\n", value?)))
