@@ -121,13 +121,15 @@ fn ini_settings_change_the_lookup() {
 
 #[test]
 fn a_cached_script_outlasts_its_permissions_but_not_its_file() {
-    let twins = Twins::start(|base| site(base).flags(&["-d", "opcache.file_update_protection=0"]));
+    let twins = Twins::start(|base| {
+        site(base).flags(&["-d", "opcache.file_update_protection=0", "-d", "opcache.revalidate_freq=600"])
+    });
     twins.agree("</a.php|", |server| {
         (0..3).for_each(|_| drop(server.get("/a.php").ok()));
         server.chmod("www/a.php", 0);
         get(server, "/a.php", &[])
     });
-    twins.agree("Status: 404", |server| {
+    twins.differ("A deleted script", ["Status: 404", "</a.php|"], |server| {
         std::fs::remove_file(server.path("www/a.php")).unwrap();
         get(server, "/a.php", &[])
     });
