@@ -38,6 +38,8 @@ shareable! {
         presence: AtomicU32,
         reply: AtomicU32,
         retire: AtomicU32,
+        /// Set by the master to keep the worker off the ready set.
+        pub benched: AtomicU32,
         trace_wanted: AtomicU32,
         /// The number of the request that must end, above the status to answer it with.
         expiry: AtomicU64,
@@ -54,6 +56,7 @@ shareable! {
         /// The status of a reply that ended before its request did, or `COUNTED`; 0 until either.
         pub outcome: AtomicU32,
         pub requests: AtomicU64,
+        pub busy_nanos: AtomicU64,
         pub started: AtomicU64,
         pub ended: AtomicU64,
         pub content_length: AtomicU64,
@@ -111,6 +114,10 @@ impl Seat {
         self.reply.compare_exchange(Reply::Unsent as u32, Reply::Started as u32, SeqCst, SeqCst).is_ok()
     }
 
+    pub fn is_benched(&self) -> bool {
+        self.benched.load(Relaxed) != 0
+    }
+
     pub fn order_retirement(&self) {
         self.retire.store(1, SeqCst);
     }
@@ -153,6 +160,7 @@ impl Seat {
     /// False if the request expired first.
     pub fn end(&self, now: Moment) -> bool {
         self.ended.store(now.0, Relaxed);
+        add(&self.busy_nanos, now.0.saturating_sub(self.started.load(Relaxed)));
         self.running.fetch_update(SeqCst, SeqCst, |number| (number != EXPIRED).then_some(0)).is_ok()
     }
 

@@ -29,6 +29,7 @@ mod tasks;
 mod tenants;
 mod timeouts;
 mod upgrade;
+mod watch;
 mod workers;
 
 use std::collections::{HashMap, VecDeque};

@@ -88,6 +88,7 @@ impl Master {
                 }
             }
             Report::Status => {
+                self.count_waiting(pool);
                 self.note_load(pool);
                 self.answer(id, &self.snapshot(pool, false), &[]);
             }

@@ -88,7 +88,7 @@ impl Worker {
 
     /// `unsent` is a report that can do the work of [`Report::Idle`] too.
     fn wait(&mut self, unsent: Option<Report>) -> Woken {
-        let open = self.direct.as_mut().filter(|direct| direct.board.is_open());
+        let open = self.direct.as_mut().filter(|direct| direct.board.is_open() && !self.seat.is_benched());
         let place = if open.is_some() { Presence::OnReadySet } else { Presence::OnChannel };
         if let Some(direct) = open {
             direct.copies.sweep(&direct.board);

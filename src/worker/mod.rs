@@ -174,9 +174,11 @@ impl Worker {
             return;
         }
         self.exchange.discard_body();
-        self.recorder.end(self.seat, &self.pool, &self.exchange);
+        // The last write can give the core to the client, and that is no part of the request's time.
+        let now = Moment::now();
+        self.recorder.end(self.seat, &self.pool, &self.exchange, now);
         self.exchange.end_reply();
-        if !self.seat.end(Moment::now()) {
+        if !self.seat.end(now) {
             attendant::wait_to_be_killed();
         }
         if self.pool.output.catch {

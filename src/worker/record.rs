@@ -83,11 +83,10 @@ impl Recorder {
         seat.begin(self.started);
     }
 
-    pub fn end(&mut self, seat: &Seat, pool: &Pool, exchange: &Exchange) {
+    pub fn end(&mut self, seat: &Seat, pool: &Pool, exchange: &Exchange, now: Moment) {
         if cfg!(feature = "uncounted") {
             return;
         }
-        let now = Moment::now();
         let duration = now - self.started;
         let mut cpu = CpuTime::default();
         if duration >= CPU_RESOLUTION {

@@ -1,0 +1,126 @@
+//! When the master leaves a busy pool to itself, when it steps in, and how many workers it keeps awake.
+
+use std::time::Duration;
+
+/// While a pool has traffic the master looks at it this often, instead of waking for every request.
+pub const GLANCE: Duration = Duration::from_millis(2);
+/// Requests this short on average would be slowed by passing through the master, and never wait long.
+const BRISK: Duration = Duration::from_micros(200);
+/// Requests this short on average wait for nothing but a core. Switching among more workers than there are cores
+/// would take as long as they do.
+const TINY: Duration = Duration::from_micros(40);
+/// Fewer requests between two glances say nothing about their kind.
+const SAMPLE: u64 = 8;
+const BENCH_SAMPLE: u64 = 64;
+/// How many benched workers come back at each glance once requests are no longer tiny.
+const RECALL: usize = 16;
+/// Idle workers that leave requests lying for this many glances are not really waiting.
+const MAX_STALLS: u32 = 50;
+
+/// What a glance at a pool shows.
+#[derive(Clone, Copy, Default)]
+pub struct Look {
+    /// Both count from the start of each worker, and may wrap.
+    pub requests: u64,
+    pub busy_nanos: u64,
+    /// Workers that are not benched, and not held up by a request that has run for a whole glance.
+    pub awake: usize,
+    pub benched: usize,
+    /// Whether a worker that is not benched waits for a request.
+    pub has_idle: bool,
+    pub has_ready: bool,
+    pub can_grow: bool,
+    /// Something needs the master's queue even if the pool is brisk.
+    pub needs_queue: bool,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Verdict {
+    /// Move what is ready into the master's queue.
+    pub take_over: bool,
+    pub bench: usize,
+    pub recall: usize,
+    pub look_again: bool,
+}
+
+#[derive(Default)]
+pub struct Pace {
+    requests: u64,
+    busy_nanos: u64,
+    stalls: u32,
+    is_brisk: bool,
+}
+
+impl Pace {
+    /// A brisk pool's new requests are left in its ready set while the master's queue drains. Otherwise that queue
+    /// would never be empty again, and every request would take the slower way.
+    pub fn is_brisk(&self) -> bool {
+        self.is_brisk
+    }
+
+    pub fn judge(&mut self, look: Look, cores: usize) -> Verdict {
+        let count = look.requests.wrapping_sub(std::mem::replace(&mut self.requests, look.requests));
+        let busy = look.busy_nanos.wrapping_sub(std::mem::replace(&mut self.busy_nanos, look.busy_nanos));
+        let mean = Duration::from_nanos(busy / count.max(1));
+        self.is_brisk = count >= SAMPLE && mean <= BRISK;
+        self.stalls = if look.has_ready && count == 0 { self.stalls + 1 } else { 0 };
+
+        let is_tiny = count >= BENCH_SAMPLE && mean <= TINY;
+        let wanted_awake = if is_tiny { cores } else { look.awake + RECALL };
+        let (bench, recall) =
+            (look.awake.saturating_sub(wanted_awake), wanted_awake.saturating_sub(look.awake).min(look.benched));
+        let needs_master = !self.is_brisk || look.can_grow || look.needs_queue;
+        let is_full = !look.has_idle && look.benched + bench == 0;
+        Verdict {
+            take_over: look.has_ready
+                && (needs_master && is_full || look.needs_queue && !look.has_idle || self.stalls >= MAX_STALLS),
+            bench,
+            recall,
+            look_again: look.has_ready || count > 0 || look.benched > recall,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A pool of eight with requests waiting, after `requests` of `micros` each.
+    fn full(requests: u64, micros: u64) -> Look {
+        Look { requests, busy_nanos: requests * micros * 1000, awake: 8, has_ready: true, ..Look::default() }
+    }
+
+    fn judge(look: Look) -> Verdict {
+        Pace::default().judge(look, 2)
+    }
+
+    #[test]
+    fn a_full_pool_is_taken_over_unless_it_is_brisk_and_as_large_as_it_gets() {
+        assert!(judge(full(0, 0)).take_over && judge(full(30, 900)).take_over);
+        assert!(!judge(full(30, 100)).take_over);
+        assert!(judge(Look { can_grow: true, ..full(30, 100) }).take_over);
+        assert!(judge(Look { needs_queue: true, ..full(200, 10) }).take_over);
+    }
+
+    #[test]
+    fn idle_workers_are_trusted_until_they_have_stalled_for_long() {
+        let (mut pace, look) = (Pace::default(), Look { has_idle: true, ..full(0, 0) });
+        assert_eq!((1..).find(|_| pace.judge(look, 2).take_over), Some(MAX_STALLS));
+    }
+
+    #[test]
+    fn tiny_requests_keep_one_worker_awake_for_each_core() {
+        let verdict = judge(Look { can_grow: true, ..full(200, 10) });
+        assert_eq!((verdict.bench, verdict.take_over), (6, false));
+        assert_eq!(judge(Look { awake: 1, benched: 6, ..full(200, 10) }).recall, 1);
+        assert_eq!(judge(full(200, 100)).bench, 0);
+    }
+
+    #[test]
+    fn benched_workers_return_as_soon_as_requests_slow_down_or_end() {
+        assert_eq!(judge(Look { awake: 0, benched: 6, ..full(3, 10) }).recall, 6);
+        let quiet = judge(Look { awake: 2, benched: 40, has_idle: true, ..Look::default() });
+        assert_eq!(quiet, Verdict { recall: RECALL, look_again: true, ..Verdict::default() });
+        assert!(!judge(Look { awake: 8, has_idle: true, ..Look::default() }).look_again);
+    }
+}
