@@ -1,5 +1,6 @@
 //! End-to-end tests: the real binaries, real PHP and real web servers. They form one program to keep linking short.
 
+mod demo;
 mod differential;
 mod php_versions;
 mod web_servers;

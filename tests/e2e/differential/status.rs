@@ -21,9 +21,8 @@ fn page(server: &Server, query: &str, changes: &[&str]) -> String {
         request(server, &format!("/status?{query}"), changes).send_to(&server.socket("status.sock")).unwrap()
     };
     until("the worker is idle", || ask("json&full", &[]).json()["processes"][0]["state"] == "Idle");
-    show(&ask(query, changes))
-        .replace(&server.expand("{dir}").replace('/', "\\/"), "{dir}")
-        .replace(&server.expand("{dir}"), "{dir}")
+    // Releases of php-fpm disagree on whether JSON has a backslash before a slash.
+    show(&ask(query, changes)).replace("\\/", "/").replace(&server.expand("{dir}"), "{dir}")
 }
 
 fn after_one_request() -> Twins<Server> {
