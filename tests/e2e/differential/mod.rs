@@ -13,6 +13,7 @@ mod layouts;
 mod listeners;
 mod processes;
 mod protocol;
+mod repeats;
 mod responses;
 mod script_lookup;
 mod settings;

@@ -204,3 +204,28 @@ fn an_independent_client_is_served() {
             .stdout
     });
 }
+
+#[test]
+fn odd_lengths_and_params() {
+    let twins = echo_servers();
+    each(
+        &[("2", "||bo>"), ("04", "||body>"), (" 4", "||body>"), ("4x", "||body>"), ("x", "||>"), ("", "||>")],
+        |(length, expected)| {
+            twins.agree(expected, |server| {
+                show(
+                    &server
+                        .send(&server.request("/echo.php").post("text/plain", "body").param("CONTENT_LENGTH", length)),
+                )
+            });
+        },
+    );
+    twins.agree("||body>", |server| {
+        show(&server.send(&server.request("/echo.php").post(FORM, "body").param("REQUEST_METHOD", "GET")))
+    });
+    twins.agree("<fffe long>", |server| {
+        server.script("a.php", "echo bin2hex($_SERVER['X']), ' ', $_SERVER[str_repeat('N', 300)];");
+        show(&server.send(
+            &server.request("/a.php").param("X", b"\xff\xfe").param(&"N".repeat(300), "long").param("", "nameless"),
+        ))
+    });
+}
