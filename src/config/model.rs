@@ -22,7 +22,6 @@ pub struct Global {
     pub log_level: Level,
     /// Set only when the operator wrote `log_limit`.
     pub log_limit: Option<usize>,
-    pub log_buffering: bool,
     pub log_format: LogFormat,
     /// This many crashes within this time renew a pool.
     pub emergency_restart: Option<(u32, Duration)>,

@@ -14,8 +14,8 @@ use crate::sys::socket::{self, Blocking};
 
 /// Longer messages travel in a parcel.
 const MAX_INLINE: usize = 48 * 1024;
-/// Room for a request head at its limit.
-const MAX_MESSAGE: usize = 4 << 20;
+/// The most that the master takes: room for a request head at its limit.
+const MAX_MESSAGE: usize = 2 << 20;
 
 const INLINE: u8 = 0;
 const IN_LAST_FD: u8 = 1;
@@ -88,7 +88,11 @@ impl Channel {
             let message = match &buffer[..packet.length] {
                 [] => Err(io::ErrorKind::UnexpectedEof.into()),
                 [INLINE, bytes @ ..] => decode(bytes),
-                _ => take_parcel(&mut packet.fds, MAX_MESSAGE).and_then(|parcel| decode(&parcel.unpack()?)),
+                _ => take_parcel(
+                    &mut packet.fds,
+                    if self.blocking == Blocking::Never { MAX_MESSAGE } else { usize::MAX },
+                )
+                .and_then(|parcel| decode(&parcel.unpack()?)),
             };
             match message {
                 Ok(message) => Ok((message, packet.fds)),
@@ -140,7 +144,8 @@ impl Payload {
     pub fn join(bytes: Option<ByteBuf>, fds: &mut Vec<OwnedFd>) -> io::Result<Self> {
         match bytes {
             Some(bytes) if bytes.len() <= Self::MAX_BYTES => Ok(Self::Bytes(bytes.into_vec())),
-            _ => take_parcel(fds, Self::LIMIT).map(Self::Parcel),
+            Some(_) => Err(io::Error::other("a large payload must come in shared memory")),
+            None => take_parcel(fds, Self::LIMIT).map(Self::Parcel),
         }
     }
 

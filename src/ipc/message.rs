@@ -160,7 +160,7 @@ pub enum Report {
         text: String,
     },
     Trace {
-        frames: Vec<Frame>,
+        frames: Frames,
         complete: bool,
     },
     /// The request that was to expire has been answered, and the worker waits to be killed.
@@ -182,6 +182,26 @@ pub enum Report {
     /// The request has ended, so nobody will wait for its tasks.
     ForgetTasks,
     TaskDone(TaskResult),
+}
+
+/// A stack, kept encoded until its size has been checked: decoded frames take many times their bytes.
+#[derive(Serialize, Deserialize)]
+pub struct Frames(ByteBuf);
+
+impl Frames {
+    const MAX_BYTES: usize = 64 * 1024;
+
+    /// Leaves out the outermost frames if there are too many.
+    pub fn new(frames: &[Frame]) -> Self {
+        match postcard::to_stdvec(frames) {
+            Ok(bytes) if bytes.len() <= Self::MAX_BYTES => Self(bytes.into()),
+            _ => Self::new(&frames[..frames.len() * 3 / 4]),
+        }
+    }
+
+    pub fn decode(&self) -> Vec<Frame> {
+        (self.0.len() <= Self::MAX_BYTES).then(|| super::decode(&self.0).ok()).flatten().unwrap_or_default()
+    }
 }
 
 /// What becomes of a connection that a worker is done with.

@@ -37,24 +37,29 @@ impl Master {
     }
 
     pub(super) fn make_room_for(&mut self, id: PoolId) -> usize {
-        if self.room_for(id) == 0 {
-            self.complain(
-                Level::Warning,
-                "there are too many connections for the descriptor limit, consider raising rlimit_files",
-            );
-            let is_stale = |connection: &Connection| {
-                connection.state == State::Reading && self.now - connection.since >= EVICTION_AGE
-            };
-            let mut stale: Vec<_> =
-                self.connections.iter().filter(|(_, held)| is_stale(held)).map(|(id, held)| (held.since, id)).collect();
-            stale.sort_unstable();
-            stale.truncate(1 + self.connections.len() / 8);
-            stale.into_iter().for_each(|(_, connection)| self.close_if_silent(connection));
+        if self.room_for(id) == 0 && self.now >= self.next_eviction {
+            self.next_eviction = self.now + RETRY / 5;
+            let text = "there are too many connections for the descriptor limit, consider raising rlimit_files";
+            self.complain(Level::Warning, text);
+            self.evict();
         }
         self.room_for(id)
     }
 
-    fn queue_room(&self, id: PoolId) -> usize {
+    /// Closes the stalest connections of the pool that has the most, so that no pool pays for another's flood.
+    fn evict(&mut self) {
+        let Some((pool, largest)) = self.pools.iter().max_by_key(|(_, pool)| pool.connections) else { return };
+        let is_stale = |held: &Connection| {
+            held.pool == pool && held.state == State::Reading && self.now - held.since >= EVICTION_AGE
+        };
+        let mut stale: Vec<_> =
+            self.connections.iter().filter(|(_, held)| is_stale(held)).map(|(id, held)| (held.since, id)).collect();
+        stale.sort_unstable();
+        stale.truncate(1 + largest.connections / 8);
+        stale.into_iter().for_each(|(_, connection)| self.close_if_silent(connection));
+    }
+
+    pub(super) fn queue_room(&self, id: PoolId) -> usize {
         let pool = &self.pools[id];
         let backlog = pool.config().listen.as_ref().and_then(|listen| listen.backlog.try_into().ok()).unwrap_or(0);
         QUEUE_LIMIT.max(backlog).saturating_sub(pool.queue.len())

@@ -12,7 +12,7 @@ use crate::fastcgi::{Begin, Decoder, Head, record};
 use crate::ipc::Fate;
 use crate::ipc::board::Slot;
 use crate::sys::time::Moment;
-use crate::sys::{fd, socket, would_block};
+use crate::sys::{socket, would_block};
 
 /// For the first byte on a new connection, as in php-fpm.
 const FIRST_BYTE_TIME: Duration = Duration::from_secs(5);
@@ -23,9 +23,12 @@ const LINGER_TIME: Duration = Duration::from_secs(5);
 const QUIET_TIME: Duration = Duration::from_millis(500);
 const READ_SIZE: usize = 16 * 1024;
 const READS_PER_TURN: usize = 16;
-/// A head that takes more memory than the first counts against the second, which is per pool.
+/// The memory that a pool's waiting heads may take, and how much of it may go to those larger than `LARGE_HEAD`.
+const ALL_HEADS: usize = 256 << 20;
+const LARGE_HEADS: usize = 64 << 20;
 const LARGE_HEAD: usize = 64 * 1024;
-const LARGE_HEADS_IN_ALL: usize = 64 << 20;
+/// A socket can be made to poll as ready for ever, with nothing to read.
+const MAX_EMPTY_WAKES: u8 = 100;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum State {
@@ -51,11 +54,12 @@ pub struct Connection {
     /// It came by `pm.status_listen`.
     pub for_status: bool,
     pub has_spoken: bool,
-    /// When it last became idle.
+    /// When it last became idle, or the master's reply began.
     pub since: Moment,
     head_started: Option<Moment>,
     /// Its share of the pool's `head_bytes`.
     charged: usize,
+    empty_wakes: u8,
     unsent: Vec<u8>,
 }
 
@@ -73,6 +77,7 @@ impl Connection {
             since,
             head_started,
             charged,
+            empty_wakes: 0,
             unsent,
         }
     }
@@ -80,10 +85,13 @@ impl Connection {
 
 impl Master {
     pub(super) fn on_connection(&mut self, id: ConnectionId) {
-        match self.connections.get(id).map(|connection| connection.state) {
-            Some(State::Reading) => self.read_connection(id),
-            Some(State::Writing { keep }) => self.write_connection(id, keep),
-            Some(State::Lingering) => self.linger(id),
+        let Some(connection) = self.connections.get_mut(id) else { return };
+        connection.empty_wakes = connection.empty_wakes.saturating_add(1);
+        match connection.state {
+            State::Reading if connection.empty_wakes > MAX_EMPTY_WAKES => self.close_connection(id),
+            State::Reading => self.read_connection(id),
+            State::Writing { keep } => self.write_connection(id, keep),
+            State::Lingering => self.linger(id),
             _ => {}
         }
     }
@@ -99,11 +107,7 @@ impl Master {
             }
             match head {
                 Ok(_) if !self.charge(id) => {
-                    self.complain_of(
-                        pool,
-                        Level::Warning,
-                        "closed a connection: too many large request heads are waiting",
-                    );
+                    self.complain_of(pool, Level::Warning, "closed a connection: too many request heads are waiting");
                     return self.close_connection(id);
                 }
                 Ok(Head::Complete(begin)) => {
@@ -121,7 +125,7 @@ impl Master {
             let connection = &mut self.connections[id];
             match socket::receive(&connection.fd, &mut self.scratch[..READ_SIZE]) {
                 Ok(count @ 1..) => {
-                    connection.has_spoken = true;
+                    (connection.has_spoken, connection.empty_wakes) = (true, 0);
                     connection.decoder.feed(&self.scratch[..count]);
                 }
                 Err(error) if would_block(&error) => return self.await_input(id),
@@ -129,17 +133,16 @@ impl Master {
             }
         }
         // What has been read may hold a whole head, which no event would announce.
-        self.set_state(id, State::Reading, Some(self.now + Duration::from_micros(1)));
+        self.set_state(id, State::Reading, Some(self.next_turn()));
         self.connections[id].head_started.get_or_insert(self.now);
     }
 
-    /// Accounts for the memory of a head. False if the pool has too much in large ones.
+    /// Accounts for the memory of a head. False if the pool's take too much.
     fn charge(&mut self, id: ConnectionId) -> bool {
         let connection = &mut self.connections[id];
         let (pool, memory) = (&mut self.pools[connection.pool], connection.decoder.memory());
-        let charge = if memory > LARGE_HEAD { memory } else { 0 };
-        pool.head_bytes = pool.head_bytes + charge - std::mem::replace(&mut connection.charged, charge);
-        charge == 0 || pool.head_bytes <= LARGE_HEADS_IN_ALL
+        pool.head_bytes = pool.head_bytes + memory - std::mem::replace(&mut connection.charged, memory);
+        memory == 0 || pool.head_bytes <= if memory > LARGE_HEAD { LARGE_HEADS } else { ALL_HEADS }
     }
 
     fn forget_input(&mut self, id: ConnectionId) {
@@ -164,12 +167,19 @@ impl Master {
         self.set_state(id, State::Reading, self.read_deadline(id));
     }
 
+    /// A deadline that lets other descriptors have their turn first.
+    fn next_turn(&self) -> Moment {
+        self.now + Duration::from_micros(1)
+    }
+
     /// An idle kept connection has none: closing it could cross the web server's next request.
     fn read_deadline(&self, id: ConnectionId) -> Option<Moment> {
         let connection = &self.connections[id];
         match (connection.head_started, self.pools[connection.pool].standing) {
             (Some(started), _) => Some(started + HEAD_TIME),
-            (None, Standing::Closing { until }) => Some(until.min(connection.since + QUIET_TIME)),
+            (None, Standing::Closing { until }) => {
+                Some(until.clamp(self.next_turn(), self.next_turn().max(connection.since + QUIET_TIME)))
+            }
             (None, _) => (!connection.has_spoken).then(|| connection.since + FIRST_BYTE_TIME),
         }
     }
@@ -210,7 +220,7 @@ impl Master {
 
     /// Closes a connection that waits for input, unless some has just come.
     pub(super) fn close_if_silent(&mut self, id: ConnectionId) {
-        if fd::is_readable(&self.connections[id].fd) { self.read_connection(id) } else { self.close_connection(id) }
+        if socket::has_input(&self.connections[id].fd) { self.read_connection(id) } else { self.close_connection(id) }
     }
 
     /// Takes a connection back from a worker.
@@ -233,7 +243,7 @@ impl Master {
         connection.decoder.end_request();
         record::put_stream(&mut connection.unsent, record::STDOUT, begin.id, page);
         connection.unsent.extend_from_slice(&record::end_request(begin.id, record::COMPLETE));
-        self.timers.set(Timer::Connection(id), self.now + HEAD_TIME);
+        connection.since = self.now;
         self.write_connection(id, begin.keep);
     }
 
@@ -245,15 +255,17 @@ impl Master {
             Err(error) if would_block(&error) => {}
             Err(_) => return self.close_connection(id),
         }
+        connection.empty_wakes = 0;
         if !connection.unsent.is_empty() {
-            self.set_state(id, State::Writing { keep }, Some(self.now + HEAD_TIME));
+            let deadline = connection.since + HEAD_TIME;
+            self.set_state(id, State::Writing { keep }, Some(deadline));
         } else if !keep {
             self.start_lingering(id);
         } else if connection.decoder.has_leftover() {
             // Reading on from here could recurse once for each request that the peer has sent ahead.
             connection.head_started = Some(self.now);
             self.unpark(id);
-            self.set_state(id, State::Reading, Some(self.now + Duration::from_micros(1)));
+            self.set_state(id, State::Reading, Some(self.next_turn()));
         } else {
             self.await_input(id);
         }

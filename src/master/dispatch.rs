@@ -67,7 +67,7 @@ impl Master {
         // An idle worker serves a status page if there is one, so that the page shows it, as php-fpm's does.
         let has_taker = || pool.queue.is_empty() && pool.workers.iter().any(|&worker| self.workers[worker].is_free());
         if let Some(route) = route.filter(|_| for_status || !has_taker()) {
-            self.pools[pool_id].ledger.accepted += u64::from(!for_status);
+            self.pools[pool_id].ledger.count_accepted(u64::from(!for_status));
             let headers = &self.tenants[recipe.tenant].facts.headers;
             let page =
                 route.render(&params, &config.status, &self.snapshot(pool_id, false), headers, &self.logs.style.zone);
@@ -163,7 +163,7 @@ impl Master {
             connection = Some(id);
         }
         let (recipe, waited) = (self.pools[pool].recipe.clone(), self.now - waiting.since);
-        self.pools[pool].ledger.accepted += 1;
+        self.pools[pool].ledger.count_accepted(1);
         self.record(
             pool,
             &recipe,

@@ -160,7 +160,7 @@ impl Master {
         let reason = worker.reason.unwrap_or(ExitReason::Crash);
         let ledger = &mut pool.ledger;
         seat.add_to(&mut ledger.totals);
-        ledger.accepted = ledger.accepted.saturating_add(worker.requests());
+        ledger.count_accepted(worker.requests());
         ledger.peak_memory = ledger.peak_memory.max(seat.peak_memory.load(Relaxed));
         ledger.last_finish = ledger.last_finish.max(Moment(seat.ended.load(Relaxed)).min(self.now));
         ledger.exits[reason as usize] += 1;

@@ -8,7 +8,6 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 use std::rc::{Rc, Weak};
-use std::time::Duration;
 
 use nix::sys::stat::{Mode, umask};
 use socket2::{Domain, SockAddr, Socket, Type};
@@ -19,7 +18,6 @@ use crate::sys::{Context, fd, socket, would_block};
 
 /// The most connections accepted in one turn of the loop.
 const BATCH: usize = 64;
-const LONGEST_ACCEPT: Duration = Duration::from_millis(20);
 
 /// Who may connect, and how many may wait.
 pub struct Terms<'a> {
@@ -91,7 +89,8 @@ impl Listener {
 
     /// False if the socket file has been removed or replaced, so that nobody can reach this socket any more.
     fn is_reachable(&self) -> bool {
-        !self.owned.get() || self.place().and_then(|place| place.identity()) == self.file.get()
+        !self.owned.get()
+            || self.place().and_then(|place| place.identity()) == self.file.get() && !socket::is_shut_down(self)
     }
 
     /// Accepts up to `limit` waiting connections, and gives the error that stopped it early.
@@ -107,8 +106,11 @@ impl Listener {
             }
             None
         };
+        let mut error = accept_batch();
+        if accepted.is_empty() && socket::is_shut_down(self) {
+            error = Some(io::Error::other("a worker has shut the socket down; a reload makes a new one"));
+        }
         // Any worker can make the socket blocking for everyone.
-        let error = socket::interrupting(LONGEST_ACCEPT, &mut accept_batch);
         if error.is_some() {
             let _ = fd::set_nonblocking(self);
         }

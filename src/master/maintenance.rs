@@ -8,7 +8,7 @@ use super::policy::scaling;
 use super::pool::Standing;
 use super::tenants::{Tenant, Tenure};
 use super::{Master, PoolId, Timer};
-use crate::config::Mode;
+use crate::config::{Level, Mode};
 use crate::status::ExitReason;
 
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -17,6 +17,7 @@ impl Master {
     pub(super) fn maintain(&mut self) {
         self.timers.set(Timer::Maintenance, self.now + INTERVAL);
         self.heartbeat();
+        self.limit_draining();
         self.departed.retain(|_, departed| self.now - departed.left < STATUS_TIME);
         let open: Vec<_> =
             self.pools.iter().filter(|(_, pool)| pool.standing == Standing::Open).map(|(id, _)| id).collect();
@@ -46,6 +47,18 @@ impl Master {
             pool.backoff.age(self.now);
         }
         self.touch(id);
+    }
+
+    /// Draining workers count against no limit, and a tenant can cause them by killing its manager again and again.
+    /// When they take half of the master's descriptors, the pool with the most loses the older half of its own.
+    fn limit_draining(&mut self) {
+        let draining =
+            |id| self.workers_of(id).filter(|(_, worker)| worker.outdated).map(|(id, _)| id).collect::<Vec<_>>();
+        if 4 * self.workers.values().filter(|worker| worker.outdated).count() > self.descriptor_limit / 2 {
+            let most = self.pools.keys().map(draining).max_by_key(Vec::len).unwrap_or_default();
+            self.complain(Level::Warning, "draining workers take up too many descriptors, so the oldest are killed");
+            most[..most.len().div_ceil(2)].iter().for_each(|&worker| self.kill(worker, ExitReason::Timeout));
+        }
     }
 
     /// Whether every pool of a tenant lets its manager go after the time for which it has had no worker.

@@ -12,6 +12,7 @@ mod dispatch;
 mod exits;
 mod generation;
 pub mod inheritance;
+mod interrupter;
 pub mod launcher;
 mod listener;
 mod maintenance;
@@ -52,6 +53,7 @@ use self::connections::Connection;
 use self::exits::Departed;
 pub use self::generation::open_pool_logs;
 use self::inheritance::Inheritance;
+use self::interrupter::Interrupter;
 use self::launcher::Launcher;
 use self::listener::{Listener, Listeners};
 use self::output::Output;
@@ -156,12 +158,14 @@ pub struct Master {
     notifier: Notifier,
     fds: FdQueue<Token>,
     timers: TimerQueue<Timer>,
+    interrupter: Interrupter,
     now: Moment,
     started: Moment,
     /// Room to read into, shared by every handler.
     scratch: Vec<u8>,
     signals: (UnixStream, [Arc<AtomicBool>; SIGNALS.len()]),
     descriptor_limit: usize,
+    next_eviction: Moment,
 
     pools: SlotMap<PoolId, Pool>,
     pools_by_name: HashMap<String, PoolId>,
@@ -226,6 +230,8 @@ pub fn run(
         timers: TimerQueue::default(),
         now,
         started: now,
+        interrupter: Interrupter::default(),
+        next_eviction: now,
         scratch: vec![0; 64 * 1024],
         signals,
         descriptor_limit: 0,
@@ -305,11 +311,13 @@ impl Master {
                 return outcome;
             }
             let timeout = self.timers.nearest().map(|deadline| deadline - Moment::now());
+            self.interrupter.before_wait(self.now, timeout);
             if let Err(error) = self.fds.wait(timeout, &mut tokens) {
                 self.complain(Level::Error, &format!("cannot wait for events: {}", sys::describe(&error)));
                 std::thread::sleep(RETRY);
             }
             self.now = Moment::now();
+            self.interrupter.after_wait(self.now, !tokens.is_empty());
             tokens.drain(..).for_each(|token| self.on_ready_fd(token));
         }
     }

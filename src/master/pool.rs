@@ -69,6 +69,12 @@ pub struct Ledger {
     pub exits: [u64; ExitReason::ALL.len()],
 }
 
+impl Ledger {
+    pub fn count_accepted(&mut self, requests: u64) {
+        self.accepted = self.accepted.saturating_add(requests);
+    }
+}
+
 pub struct Pool {
     pub recipe: Rc<Recipe>,
     /// The recipe that is on trial, while the pool must prove that a worker can start with it.
@@ -82,7 +88,7 @@ pub struct Pool {
     pub waiting_since: Option<Moment>,
     pub workers: Vec<WorkerId>,
     pub connections: usize,
-    /// The memory that large request heads take while they are with the master.
+    /// The memory that request heads take while they are with the master.
     pub head_bytes: usize,
     pub accept_paused_until: Moment,
     /// Workers to start regardless of demand.

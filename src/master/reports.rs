@@ -104,7 +104,7 @@ impl Master {
                 }
             }
             Report::Complain { level, text } => self.complain_of(pool, level.min(Level::Error), &text),
-            Report::Trace { frames, complete } => self.on_trace(id, &frames, complete),
+            Report::Trace { frames, complete } => self.on_trace(id, &frames.decode(), complete),
             Report::Expired => {
                 worker.reason = Some(worker.tracing.expiry_reason());
                 self.kill(id, ExitReason::Timeout);
@@ -135,7 +135,9 @@ impl Master {
     /// Takes over a connection that a worker accepted.
     fn adopt(&mut self, id: WorkerId, fds: &mut Vec<OwnedFd>, fate: Fate, has_spoken: bool) {
         let pool = self.workers[id].pool;
-        let has_room = self.make_room_for(pool) > 0;
+        let has_request = matches!(&fate, Fate::Keep(bytes) if !bytes.is_empty());
+        let is_admitted = self.workers[id].has_booted && !self.workers[id].is_trial;
+        let has_room = is_admitted && (!has_request || self.queue_room(pool) > 0) && self.make_room_for(pool) > 0;
         let adoption = match fds.pop_if(|fd| has_room && socket::is_stream(fd)) {
             Some(fd) => {
                 let connection = self.add_connection(pool, fd, has_spoken);

@@ -148,6 +148,7 @@ impl Master {
         forked.context(cannot)?;
         process::adopt_orphans();
         let _ = self.fds.renew();
+        self.interrupter = Default::default();
         set_watched(&mut self.fds, &ours, Token::Successor, true);
         self.succession.successor = Some(ours);
         self.notifier = Notifier::default();

@@ -73,6 +73,8 @@ pub struct Worker {
     pub submitted: Submitted,
     /// Whether the last claim found it on the ready set, where only a signal wakes it.
     needs_waking: bool,
+    /// It has outlasted `pm.drain_timeout`.
+    is_overdue: bool,
 }
 
 impl Worker {
@@ -189,6 +191,7 @@ impl Master {
             tracing: Tracing::default(),
             submitted: Submitted::default(),
             needs_waking: false,
+            is_overdue: false,
         });
         self.pools[pool_id].workers.push(id);
         self.expect_fork(recipe.tenant, id);
@@ -202,12 +205,11 @@ impl Master {
     /// The manager says that it has forked this worker as `pid`.
     pub(super) fn on_forked(&mut self, id: WorkerId, manager: i32, pid: i32) {
         let worker = &mut self.workers[id];
-        worker.pid = pid;
         let checked = Process::child_of(manager, pid);
         match checked
             .and_then(|process| self.fds.watch(&worker.channel, Token::Worker(id), Interest::Read).map(|()| process))
         {
-            Ok(process) => worker.process = Some(process),
+            Ok(process) => (worker.pid, worker.process) = (pid, Some(process)),
             Err(error) => {
                 worker.last_error = Some(format!("cannot check child {pid} through /proc: {}", sys::describe(&error)));
                 return self.bury(id);
@@ -299,7 +301,7 @@ impl Master {
         let (name, pid) = (&worker.recipe.config.name, worker.pid);
         match (worker.life, worker.seat.running()) {
             (Life::Killed, _) => self.bury(id),
-            (Life::Retiring, Some((request, _))) => {
+            (Life::Retiring, Some((request, _))) if !std::mem::replace(&mut worker.is_overdue, true) => {
                 self.logs.say(
                     Level::Warning,
                     format!("[pool {name}] child {pid} is still busy after pm.drain_timeout, terminating"),

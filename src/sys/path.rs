@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use nix::fcntl::{AtFlags, OFlag, open, openat, readlinkat};
 use nix::sys::stat::{FileStat, Mode, fstat, fstatat};
+use nix::sys::statvfs::fstatvfs;
 use nix::unistd::{Gid, Uid, UnlinkatFlags, geteuid, unlinkat};
 
 const MAX_LINKS: usize = 40;
@@ -61,7 +62,9 @@ impl Place {
                 link_owners.extend(Some(link.st_uid).filter(|&owner| owner != 0 && owner != geteuid().as_raw()));
             } else if ahead.is_empty() {
                 let owner = fstat(&directory)?.st_uid;
-                return match link_owners.iter().find(|&&link_owner| link_owner != owner) {
+                // Users own directories in /proc and in their cgroups too, where root's writes mean more than theirs.
+                let is_storage = || fstatvfs(&directory).is_ok_and(|filesystem| filesystem.blocks() > 0);
+                return match link_owners.iter().find(|&&link_owner| link_owner != owner || !is_storage()) {
                     Some(uid) => Err(refuse(format!("a symbolic link of uid {uid} leads out of that user's files"))),
                     None => Ok(Self { directory, name, descriptor }),
                 };

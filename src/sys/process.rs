@@ -118,6 +118,16 @@ pub fn signal_when_orphaned(signal: Signal) {
     let _ = signal;
 }
 
+/// Makes a subprocess get SIGTERM when the thread that starts it ends.
+pub fn end_with_parent(command: &mut std::process::Command) {
+    let arrange = || {
+        signal_when_orphaned(Signal::SIGTERM);
+        Ok(())
+    };
+    // SAFETY: it makes one system call, and allocates nothing.
+    unsafe { std::os::unix::process::CommandExt::pre_exec(command, arrange) };
+}
+
 /// A process that can be signalled without the risk that its pid has passed to another.
 pub struct Process {
     pub pid: i32,

@@ -47,6 +47,7 @@ pub fn only_interrupt(signal: Signal) {
 
 /// The default action for every signal but SIGPIPE, and none blocked but those from outside.
 pub(super) fn reset_all() {
+    interrupt_every(Duration::ZERO);
     hold_outside_signals();
     for signal in Signal::iterator().filter(|&signal| signal != Signal::SIGPIPE) {
         install(signal, SigHandler::SigDfl, SaFlags::empty());
@@ -141,4 +142,12 @@ pub fn spawn_deaf_thread(body: impl FnOnce() + Send + 'static) -> std::io::Resul
     let thread = std::thread::Builder::new().stack_size(256 * 1024).spawn(body);
     mask.thread_set_mask()?;
     thread.map(drop)
+}
+
+/// Has SIGALRM interrupt whatever call this process is in, at this interval. Zero turns that off.
+pub fn interrupt_every(interval: Duration) {
+    let every = libc::timeval { tv_sec: interval.as_secs() as _, tv_usec: interval.subsec_micros() as _ };
+    let timer = libc::itimerval { it_interval: every, it_value: every };
+    // SAFETY: the pointer is to a live value, and the old one is not asked for.
+    unsafe { libc::setitimer(libc::ITIMER_REAL, &timer, std::ptr::null_mut()) };
 }

@@ -129,18 +129,19 @@ pub fn is_stream(fd: impl AsFd) -> bool {
     SockRef::from(&fd).r#type().is_ok_and(|kind| kind == Type::STREAM)
 }
 
-/// Runs `calls` under an interval timer that interrupts any of them that blocks.
-pub fn interrupting<T>(interval: Duration, calls: impl FnOnce() -> T) -> T {
-    let set = |interval: Duration| {
-        let every = libc::timeval { tv_sec: interval.as_secs() as _, tv_usec: interval.subsec_micros() as _ };
-        let timer = libc::itimerval { it_interval: every, it_value: every };
-        // SAFETY: the pointer is to a live value, and the old one is not asked for.
-        unsafe { libc::setitimer(libc::ITIMER_REAL, &timer, std::ptr::null_mut()) };
-    };
-    set(interval);
-    let result = calls();
-    set(Duration::ZERO);
-    result
+/// Whether input, or its end, is there to read. Unlike poll(2) this is not misled by a socket's error queue.
+pub fn has_input(socket: impl AsFd) -> bool {
+    let flags = MsgFlags::MSG_PEEK | MsgFlags::MSG_DONTWAIT;
+    nix::sys::socket::recv(socket.as_fd().as_raw_fd(), &mut [0], flags) != Err(nix::Error::EAGAIN)
+}
+
+/// Whether some holder has called shutdown(2) on a listener, which is then of no more use.
+pub fn is_shut_down(listener: impl AsFd) -> bool {
+    #[cfg(target_os = "linux")]
+    const CLOSED: i16 = libc::POLLRDHUP;
+    #[cfg(not(target_os = "linux"))]
+    const CLOSED: i16 = libc::POLLHUP;
+    super::fd::wait(listener, super::fd::PollFlags::from_bits_retain(CLOSED), Some(Duration::ZERO))
 }
 
 /// The backlog that the kernel really gave a TCP listener.

@@ -12,7 +12,7 @@ use nix::unistd::{getpid, getppid};
 use super::Tracer;
 use crate::fastcgi::Failure;
 use crate::ipc::seat::{Reply, Seat};
-use crate::ipc::{Channel, Report};
+use crate::ipc::{Channel, Frames, Report};
 use crate::sys::fd::{self, PollFlags};
 use crate::sys::{process, signal, socket};
 
@@ -35,7 +35,7 @@ pub fn start(
     process::signal_when_orphaned(signal::ATTENTION);
     let send_trace = move || {
         let (frames, complete) = tracer.map_or((Vec::new(), true), |tracer| tracer(depth));
-        let _ = link.send(&Report::Trace { frames, complete }, &[]);
+        let _ = link.send(&Report::Trace { frames: Frames::new(&frames), complete }, &[]);
     };
     signal::spawn_deaf_thread(move || {
         loop {

@@ -55,7 +55,6 @@ impl Checker<'_> {
             error_log: self.error_log(settings),
             log_level: settings.log_level.get().unwrap_or(Level::Notice),
             log_limit: positive(settings.log_limit.get()).filter(|_| settings.log_limit.is_set()),
-            log_buffering: settings.log_buffering.get(),
             log_format: settings.log_format.get().into(),
             emergency_restart: crashes.zip(unless_zero(settings.emergency_restart_interval.get().0)),
             process_control_timeout: unless_zero(settings.process_control_timeout.get().0).unwrap_or(CONTROL_TIMEOUT),
