@@ -11,7 +11,8 @@ pub enum Ready {
     Connection { token: u64, hung_up: bool },
 }
 
-pub enum ReadySet {}
+/// None is ever made.
+pub struct ReadySet(OwnedFd);
 
 impl ReadySet {
     pub fn new() -> io::Result<Self> {
@@ -19,32 +20,32 @@ impl ReadySet {
     }
 
     pub fn arm_listener(&self, _: impl AsFd) -> io::Result<()> {
-        match *self {}
+        Err(io::ErrorKind::Unsupported.into())
     }
 
     pub fn arm_connection(&self, _: impl AsFd, _: u64) -> io::Result<()> {
-        match *self {}
+        Err(io::ErrorKind::Unsupported.into())
     }
 
     pub fn remove(&self, _: impl AsFd) {}
 
     pub fn wait(&self) -> Option<Ready> {
-        match *self {}
+        None
     }
 
     pub fn take_ready(&self) -> Vec<Ready> {
-        match *self {}
+        Vec::new()
     }
 }
 
 impl From<OwnedFd> for ReadySet {
-    fn from(_: OwnedFd) -> Self {
-        unreachable!("the master can make none to send")
+    fn from(fd: OwnedFd) -> Self {
+        Self(fd)
     }
 }
 
 impl AsFd for ReadySet {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        match *self {}
+        self.0.as_fd()
     }
 }
