@@ -3,7 +3,7 @@ CARGO ?= cargo
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
 
 SOURCES = $(shell find . -name target -prune -o -name .git -prune -o -type f -print)
-SHELL_SCRIPTS = $(shell grep -lE '^.!/(usr/)?bin/(env )?(ba)?sh' $(wildcard .ci/* scripts/*))
+SHELL_SCRIPTS = $(shell grep -rlE '^.!/(usr/)?bin/(env )?(ba)?sh' .ci scripts packaging)
 
 .PHONY: build deps demo test test-trixie check-php85 lint bench soak
 
@@ -41,6 +41,8 @@ lint:
 	shellcheck $(SHELL_SCRIPTS)
 	@for file in $(filter %.php,$(SOURCES)); do php -n -l $$file || exit 1; done
 	scripts/lint-web
+	scripts/licences check
+	rustfmt --check --edition 2024 fuzz/fuzz_targets/*.rs
 
 BENCH = $(CARGO) run --quiet --locked --package bench --profile harness --
 UNCOUNTED = $(if $(filter counters,$(or $(ROWS),counters)),$(TARGET_DIR)/uncounted)
@@ -56,3 +58,29 @@ soak:
 	scripts/install-deps build demo
 	$(MAKE) build
 	@$(BENCH) soak --fpm $(TARGET_DIR)/release/fpm $(ARGS)
+
+.PHONY: install deb test-package check-macos fuzz
+
+# Takes PREFIX, DESTDIR and SYSCONFDIR. Under sudo there is often no cargo, and the last build is installed.
+install:
+	$(if $(shell command -v $(CARGO)),$(MAKE) build)
+	packaging/install $(TARGET_DIR)/release
+
+deb:
+	scripts/install-deps build deb
+	$(MAKE) build
+	packaging/deb $(TARGET_DIR)/release $(TARGET_DIR)/debian
+
+# Needs root. `cargo install --git` gets the last commit, and builds it anew.
+test-package:
+	scripts/install-deps build deb deb-test
+	$(MAKE) build
+	packaging/test $(TARGET_DIR)/release
+
+check-macos:
+	scripts/check-macos
+
+# TARGETS names some of fuzz/fuzz_targets/. Each runs for FUZZ_SECONDS, by default 300.
+fuzz:
+	scripts/install-deps fuzz
+	scripts/fuzz $(TARGETS)
