@@ -65,7 +65,8 @@ fn bind_php() -> Result<(), String> {
         shim.flag("-isystem").flag(directory);
     }
     shim.files(
-        ["startup", "ini", "request", "resident", "functions", "trace"].map(|name| format!("src/php/shim/{name}.c")),
+        ["startup", "ini", "request", "variables", "resident", "functions", "trace"]
+            .map(|name| format!("src/php/shim/{name}.c")),
     );
     let objects = shim.define("_GNU_SOURCE", None).flag("-Wno-unused-parameter").compile_intermediates();
 
@@ -75,7 +76,7 @@ fn bind_php() -> Result<(), String> {
     if env::var("CARGO_CFG_TARGET_OS").as_deref() == Ok("linux") {
         link(&"-Wl,--no-as-needed");
         link(&signpost(&library)?);
-        for symbol in ["popen", "system", "posix_spawn", "posix_spawnp", "_exit"] {
+        for symbol in ["popen", "system", "posix_spawn", "posix_spawnp", "_exit", "setitimer", "zend_signal"] {
             link(&format!("-Wl,--export-dynamic-symbol={symbol}"));
         }
     }

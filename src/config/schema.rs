@@ -22,7 +22,7 @@ section! { GLOBAL, GlobalSettings {
     old "syslog.ident" => syslog_ident: String = "php-fpm";
     /// One of auth, authpriv, cron, daemon, ftp, kern, lpr, mail, news, syslog, user, uucp and local0 to local7.
     old "syslog.facility" => syslog_facility: Facility = "daemon";
-    /// Collect a worker's output into whole lines before it is logged.
+    /// Accepted for php-fpm's sake. Lines are always written whole.
     old "log_buffering" => log_buffering: bool = "yes";
     /// Least severe level that is logged. Unset, it is `notice`.
     old "log_level" => log_level: Option<Level>;
@@ -184,6 +184,7 @@ section! { POOL, PoolSettings {
     /// The program and its arguments. Words are quoted as in a shell, but no shell runs. Required.
     new "worker.command" for FASTCGI => command: CommandLine;
     /// Reload the pool when a file changes that matches one of these absolute glob patterns, as the master sees them.
+    /// A directory stands for all files below it, except hidden ones.
     new "worker.watch" => watch: AnyList;
     /// Task pools that this pool's scripts may send tasks to.
     new "task.pools" for PHP => task_pools: AnyList;

@@ -148,6 +148,10 @@ pub enum Report {
     Fetch {
         slot: u64,
     },
+    /// Asks that a slot's input wake nobody until it is released, because a large body is coming.
+    Mute {
+        slot: u64,
+    },
     /// Answered by a [`Status`].
     Status,
     Log {

@@ -89,6 +89,15 @@ impl Master {
         }
     }
 
+    /// Takes a connection out of the ready set while its worker holds it. Parking it again puts it back.
+    pub(super) fn mute(&self, pool: PoolId, slot: Slot) {
+        if let Some((direct, id)) =
+            self.pools[pool].direct.as_ref().and_then(|direct| Some((direct, direct.connection_in(slot)?)))
+        {
+            direct.set.remove(&self.connections[id].fd);
+        }
+    }
+
     /// The parked connection in a slot, which the master now holds.
     pub(super) fn seize(&mut self, pool: PoolId, slot: Slot) -> Option<ConnectionId> {
         let direct = self.pools[pool].direct.as_ref()?;

@@ -87,6 +87,7 @@ impl Master {
                     self.answer(id, &(), &[]);
                 }
             }
+            Report::Mute { slot } => self.mute(pool, Slot(slot)),
             Report::Status => {
                 self.count_waiting(pool);
                 self.note_load(pool);

@@ -2,6 +2,8 @@
 #![allow(unsafe_code)]
 
 pub mod confine;
+#[cfg(target_os = "linux")]
+pub mod cpu_limit;
 pub mod fd;
 pub mod memory;
 pub mod path;

@@ -96,6 +96,8 @@ pub fn attended() -> SigSet {
 pub fn become_worker(last_words: fn()) {
     extern "C" fn in_forked_child() {
         attended().iter().for_each(|signal| install(signal, SigHandler::SigDfl, SaFlags::empty()));
+        #[cfg(target_os = "linux")]
+        super::cpu_limit::forget_ticks();
         unblock_all();
     }
 

@@ -31,21 +31,26 @@ pub fn start(
     depth: usize,
 ) -> std::io::Result<()> {
     let _ = SEAT.set(seat);
-    let manager = getppid();
+    let mut parent = getppid();
     process::signal_when_orphaned(signal::ATTENTION);
+    #[cfg(target_os = "linux")]
+    crate::sys::cpu_limit::start_ticks(signal::ATTENTION);
     let send_trace = move || {
         let (frames, complete) = tracer.map_or((Vec::new(), true), |tracer| tracer(depth));
         let _ = link.send(&Report::Trace { frames: Frames::new(&frames), complete }, &[]);
     };
     signal::spawn_deaf_thread(move || {
         loop {
-            let patience = if getppid() == manager { Duration::ZERO } else { MASTER_DEATH_LAG };
+            let is_orphaned = std::mem::replace(&mut parent, getppid()) != parent;
+            let patience = if is_orphaned { MASTER_DEATH_LAG } else { Duration::ZERO };
             if fd::wait(link, PollFlags::empty(), Some(patience)) {
                 outlive_master(link, seat, listener);
             }
             if signal::attended().wait() != Ok(signal::ATTENTION) {
                 let _ = link.send(&Report::AskedToLeave, &[]);
             }
+            #[cfg(target_os = "linux")]
+            crate::sys::cpu_limit::tick();
             if let Some(failure) = seat.take_expiry() {
                 seat.failure.store(failure as u32, Relaxed);
                 send_trace();

@@ -30,6 +30,8 @@ pub enum Origin {
         private_until: Moment,
     },
     Kept(Slot),
+    /// Kept, and out of the ready set until the master puts it back.
+    Muted(Slot),
     Handed,
 }
 

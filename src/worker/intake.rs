@@ -26,6 +26,8 @@ const PRIVATE_TIME: Duration = Duration::from_millis(2);
 /// The pause before a request that the master had no descriptor for is offered again.
 const RETRY_TIME: Duration = Duration::from_millis(50);
 
+const LARGE_BODY: u64 = 256 * 1024;
+
 /// A worker's part in the direct path.
 pub struct Direct {
     listener: &'static OwnedFd,
@@ -209,13 +211,27 @@ impl Worker {
     /// Whether a whole head came by the deadline. If not, the connection waits for [`Worker::read_on`] to part with it.
     fn read_head(&mut self, deadline: Option<Moment>) -> bool {
         match self.exchange.read_head(deadline) {
-            Arrival::Request => return true,
+            Arrival::Request => {
+                self.mute_if_large();
+                return true;
+            }
             Arrival::Malformed(error) => {
                 self.tell(&Report::Complain { level: Level::Warning, text: error.complaint() })
             }
             Arrival::NotYet | Arrival::Closed => {}
         }
         false
+    }
+
+    /// Each piece of a body would wake another idle worker for nothing.
+    fn mute_if_large(&mut self) {
+        let is_large = self.exchange.body_left() >= LARGE_BODY;
+        if let Some(connection) = self.exchange.connection.as_mut().filter(|_| is_large)
+            && let Origin::Kept(slot) = connection.origin
+        {
+            connection.origin = Origin::Muted(slot);
+            self.tell(&Report::Mute { slot: slot.0 });
+        }
     }
 
     /// Serves the connection's next request if this worker is the one to do so, and otherwise parts with it.
@@ -267,7 +283,7 @@ impl Worker {
             (_, Fate::Linger | Fate::Close) => socket::shutdown(&fd, Shutdown::Write),
         }
         match (origin, &mut self.direct) {
-            (Origin::Kept(slot), Some(direct)) => {
+            (Origin::Kept(slot) | Origin::Muted(slot), Some(direct)) => {
                 if matches!(fate, Fate::Keep(_)) {
                     direct.copies.put(slot, fd);
                 }

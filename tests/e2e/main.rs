@@ -2,6 +2,7 @@
 
 mod demo;
 mod differential;
+mod engine;
 mod php_versions;
 mod web_servers;
 mod wordpress;

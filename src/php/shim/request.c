@@ -13,10 +13,6 @@ struct outcome {
 /* PHP only tests the server context for NULL, which means that there is no request. */
 static char in_request;
 static const char *cookies;
-static void (*import_real_environment)(zval *array);
-
-/* Early releases of 8.2 do not have this hook. */
-extern void (*php_load_environment_variables)(zval *array) __attribute__((weak));
 
 static size_t write_output(const char *bytes, size_t length)
 {
@@ -81,60 +77,6 @@ static char *get_variable(const char *name, size_t length)
 	return param ? (char *) param : getenv(name);
 }
 
-static void register_filtered(int source, const char *name, struct text value, zval *array)
-{
-	char *bytes = (char *) value.bytes;
-	size_t length = value.length;
-	if (sapi_module.input_filter(source, name, &bytes, value.length, &length)) {
-		php_register_variable_safe(name, bytes, length, array);
-	}
-}
-
-static bool copy_if_built(int track, zval *array)
-{
-	zval *built = &PG(http_globals)[track];
-	if (Z_TYPE_P(built) != IS_ARRAY || Z_ARR_P(built) == Z_ARR_P(array) || !zend_hash_num_elements(Z_ARR_P(built))) {
-		return false;
-	}
-	zend_array_destroy(Z_ARR_P(array));
-	Z_ARR_P(array) = zend_array_dup(Z_ARR_P(built));
-	return true;
-}
-
-static void import_environment(zval *array)
-{
-	/* Whichever of $_ENV and $_SERVER comes second starts as a copy of the first, as in php-fpm. */
-	if (shim_role == ROLE_CLASSIC && (copy_if_built(TRACK_VARS_ENV, array) || copy_if_built(TRACK_VARS_SERVER, array))) {
-		return;
-	}
-	import_real_environment(array);
-	/* A resident script's $_ENV lasts, so no request's params may get into it. */
-	bool is_env = array == &PG(http_globals)[TRACK_VARS_ENV];
-	struct text name, value;
-	for (size_t place = is_env && shim_role != ROLE_CLASSIC ? 0 : rs_param_places(); place--;) {
-		if (rs_param_at(place, &name, &value)) {
-			register_filtered(is_env ? PARSE_ENV : PARSE_SERVER, name.bytes, value, array);
-		}
-	}
-}
-
-static void load_environment(zval *array)
-{
-	import_real_environment(array);
-	struct text name, value;
-	for (size_t place = rs_param_places(); place--;) {
-		if (rs_param_at(place, &name, &value)) {
-			php_register_variable_safe(name.bytes, value.bytes, value.length, array);
-		}
-	}
-}
-
-static void register_variables(zval *array)
-{
-	import_environment(array);
-	register_filtered(PARSE_SERVER, "PHP_SELF", rs_php_self(), array);
-}
-
 static void log_message(const char *message, int syslog_type)
 {
 	rs_log(text_of_c(message));
@@ -155,15 +97,6 @@ void install_request_callbacks(sapi_module_struct *sapi)
 	sapi->read_cookies = read_cookies;
 	sapi->register_server_variables = register_variables;
 	sapi->log_message = log_message;
-	import_real_environment = php_import_environment_variables;
-}
-
-void install_environment_hooks(void)
-{
-	php_import_environment_variables = import_environment;
-	if (&php_load_environment_variables) {
-		php_load_environment_variables = load_environment;
-	}
 }
 
 void describe_request(const struct request *request)
@@ -193,6 +126,7 @@ bool shim_request_start(const struct request *request)
 		/* The last request's copy went with its heap. */
 		SG(request_info).path_translated = NULL;
 		describe_request(request);
+		forget_variables();
 		started = php_request_startup() == SUCCESS;
 		SG(options) |= SAPI_OPTION_NO_CHDIR;
 		EG(exit_status) = 0;
@@ -283,10 +217,28 @@ static uint64_t figure(zval *status, const char *group, const char *name)
 	return value ? (uint64_t) zval_get_long(value) : 0;
 }
 
+static __attribute__((noinline)) bool read_opcache_status(zend_function *function, uint64_t figures[6])
+{
+	zval status, with_scripts;
+	ZVAL_FALSE(&with_scripts);
+	zend_call_known_function(function, NULL, NULL, &status, 1, &with_scripts, NULL);
+	bool found = Z_TYPE(status) == IS_ARRAY;
+	if (found) {
+		figures[0] = figure(&status, "memory_usage", "used_memory");
+		figures[1] = figure(&status, "memory_usage", "free_memory");
+		figures[2] = figure(&status, "memory_usage", "wasted_memory");
+		figures[3] = figure(&status, "opcache_statistics", "num_cached_scripts");
+		figures[4] = figure(&status, "opcache_statistics", "hits");
+		figures[5] = figure(&status, "opcache_statistics", "misses");
+	}
+	zval_ptr_dtor(&status);
+	return found;
+}
+
 /* Opcache exports no statistics, so they come from its PHP function, where that may be called. */
 bool shim_opcache_use(uint64_t figures[6])
 {
-	zend_function *function = zend_hash_str_find_ptr(CG(function_table), ZEND_STRL("opcache_get_status"));
+	zend_function *volatile function = find_function("opcache_get_status");
 	const char *restriction = INI_STR("opcache.restrict_api");
 	bool short_of_memory = PG(memory_limit) > 0 && zend_memory_usage(true) + (4 << 20) > (size_t) PG(memory_limit);
 	if (!function || function->type != ZEND_INTERNAL_FUNCTION || (restriction && *restriction) || short_of_memory
@@ -295,18 +247,7 @@ bool shim_opcache_use(uint64_t figures[6])
 	}
 	volatile bool found = false;
 	zend_try {
-		zval status, with_scripts;
-		ZVAL_FALSE(&with_scripts);
-		zend_call_known_function(function, NULL, NULL, &status, 1, &with_scripts, NULL);
-		if ((found = Z_TYPE(status) == IS_ARRAY)) {
-			figures[0] = figure(&status, "memory_usage", "used_memory");
-			figures[1] = figure(&status, "memory_usage", "free_memory");
-			figures[2] = figure(&status, "memory_usage", "wasted_memory");
-			figures[3] = figure(&status, "opcache_statistics", "num_cached_scripts");
-			figures[4] = figure(&status, "opcache_statistics", "hits");
-			figures[5] = figure(&status, "opcache_statistics", "misses");
-		}
-		zval_ptr_dtor(&status);
+		found = read_opcache_status(function, figures);
 	} zend_end_try();
 	return found;
 }

@@ -53,9 +53,16 @@ static inline struct text text_of_c(const char *string)
 	return (struct text){ string, string ? strlen(string) : 0 };
 }
 
+static inline zend_function *find_function(const char *name)
+{
+	return zend_hash_str_find_ptr(CG(function_table), name, strlen(name));
+}
+
 /* Within the shim. */
 void install_request_callbacks(sapi_module_struct *sapi);
 void install_environment_hooks(void);
+void register_variables(zval *array);
+void forget_variables(void);
 void register_task_exception(void);
 void describe_request(const struct request *request);
 int apply_directory_settings(void);

@@ -3,6 +3,7 @@
 #include "shim.h"
 
 #include <build-defs.h>
+#include <dlfcn.h>
 #include <ext/standard/info.h>
 #include <zend_extensions.h>
 
@@ -13,6 +14,7 @@ struct start {
 
 struct options shim_options;
 enum role shim_role;
+static bool is_worker;
 
 #define FLAG(name, initial, access, field) \
 	STD_PHP_INI_BOOLEAN(name, initial, access, OnUpdateBool, field, struct options, shim_options)
@@ -69,6 +71,7 @@ static sapi_module_struct sapi = { .name = "fpm-fcgi", .pretty_name = "FPM/FastC
 /* Opcache calls the hook that it finds in place before it makes its cache and preloads. */
 static zend_result before_preload(void)
 {
+	install_environment_hooks();
 	rs_extensions_started();
 	hook_compiler_below_opcache();
 	return SUCCESS;
@@ -114,7 +117,6 @@ bool shim_startup(const struct start *start)
 		CG(compiler_options) |= ZEND_COMPILE_EXTENDED_INFO;
 	}
 	hook_compiler_above_opcache();
-	install_environment_hooks();
 	return true;
 }
 
@@ -122,6 +124,7 @@ bool shim_startup(const struct start *start)
 void shim_become_worker(enum role role)
 {
 	shim_role = role;
+	is_worker = true;
 #if PHP_VERSION_ID >= 80500
 	php_child_init();
 #endif
@@ -131,6 +134,22 @@ void shim_become_worker(enum role role)
 	SIGG(reset) = 0;
 #endif
 }
+
+#ifdef ZEND_SIGNALS
+/* Stands in front of libphp's, which makes two system calls for each request to install the same timeout handler. */
+void zend_signal(int number, void (*handler)(int))
+{
+	static zend_signal_entry_t installed;
+	if (number == SIGPROF && installed.handler == (void *) handler) {
+		SIGG(handlers)[SIGPROF - 1] = installed;
+		return;
+	}
+	((void (*)(int, void (*)(int))) dlsym(RTLD_NEXT, "zend_signal"))(number, handler);
+	if (number == SIGPROF && is_worker) {
+		installed = SIGG(handlers)[SIGPROF - 1];
+	}
+}
+#endif
 
 void shim_shutdown(void)
 {

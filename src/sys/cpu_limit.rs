@@ -1,0 +1,73 @@
+//! PHP's `max_execution_time` timer, without its three system calls for each request.
+//!
+//! Setting the limit only notes it. The worker's second thread gets a tick for every so much CPU time that the process
+//! uses, and starts the real timer for a limit that has lasted from one tick to the next.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
+
+use nix::sys::signal::{SigEvent, SigevNotify, Signal};
+use nix::sys::timer::{Expiration, Timer, TimerSetTimeFlags};
+use nix::time::ClockId;
+
+/// A limit is kept to within this.
+const TICK: Duration = Duration::from_millis(20);
+
+// The limit's seconds are in the low half of its word, then come two flags, then a count of the times it was set.
+const SECONDS: u64 = u32::MAX as u64;
+const SEEN: u64 = 1 << 32;
+const RUNNING: u64 = 1 << 33;
+const ONE_SETTING: u64 = 1 << 34;
+
+static LIMIT: AtomicU64 = AtomicU64::new(0);
+static IS_STARTING: AtomicBool = AtomicBool::new(false);
+static HAS_TICKS: AtomicBool = AtomicBool::new(false);
+
+/// Starts the ticks, as this signal. Whoever receives it must call [`tick`].
+pub fn start_ticks(signal: Signal) {
+    let event = SigEvent::new(SigevNotify::SigevSignal { signal, si_value: 0 });
+    if let Ok(mut timer) = Timer::new(ClockId::CLOCK_PROCESS_CPUTIME_ID, event) {
+        HAS_TICKS.store(timer.set(Expiration::Interval(TICK.into()), TimerSetTimeFlags::empty()).is_ok(), SeqCst);
+        std::mem::forget(timer);
+    }
+}
+
+/// For a forked child, which has neither the ticks nor the thread.
+pub fn forget_ticks() {
+    HAS_TICKS.store(false, SeqCst);
+    LIMIT.store(0, SeqCst);
+}
+
+fn set_real_timer(span: Duration) {
+    let value = libc::timeval { tv_sec: span.as_secs() as _, tv_usec: span.subsec_micros().into() };
+    let timer = libc::itimerval { it_interval: libc::timeval { tv_sec: 0, tv_usec: 0 }, it_value: value };
+    // SAFETY: the pointer is to a live value, and the old one is not asked for.
+    unsafe { libc::syscall(libc::SYS_setitimer, libc::ITIMER_PROF, &timer, 0) };
+}
+
+/// Sets the limit, or with 0 lifts it. Safe to call in a signal handler.
+pub fn set(seconds: u32) {
+    let count = (LIMIT.load(SeqCst) & !(ONE_SETTING - 1)).wrapping_add(ONE_SETTING);
+    if !HAS_TICKS.load(SeqCst) {
+        set_real_timer(Duration::from_secs(seconds.into()));
+    } else if LIMIT.swap(count | u64::from(seconds), SeqCst) & RUNNING != 0 {
+        while IS_STARTING.load(SeqCst) {
+            std::thread::yield_now();
+        }
+        set_real_timer(Duration::ZERO);
+    }
+}
+
+pub fn tick() {
+    let limit = LIMIT.load(SeqCst);
+    if limit & SECONDS == 0 || limit & RUNNING != 0 {
+        return;
+    }
+    let step = if limit & SEEN == 0 { SEEN } else { RUNNING };
+    IS_STARTING.store(true, SeqCst);
+    if LIMIT.compare_exchange(limit, limit | step, SeqCst, SeqCst).is_ok() && step == RUNNING {
+        set_real_timer(Duration::from_secs(limit & SECONDS) - TICK);
+    }
+    IS_STARTING.store(false, SeqCst);
+}
