@@ -25,7 +25,8 @@ const MIB: usize = 1 << 20;
 const RESIDENT: &str = "worker.kind = resident\nworker.script = {root}/worker.php";
 const ONDEMAND: &str = "pm = ondemand";
 const DYNAMIC: &str = "pm = dynamic\npm.start_servers = 2\npm.min_spare_servers = 1\npm.max_spare_servers = 3";
-const HANDED: &str = "events.mechanism = poll";
+const POLL: &str = "events.mechanism = poll";
+const HANDED: &str = "dispatch.mode = round_robin";
 
 const FPM: Side = Side {
     program: Fpm,
@@ -189,7 +190,8 @@ fn wide_load() -> Vec<Row> {
     for (name, way, side) in [
         ("unix", "on a unix socket", FPM),
         ("tcp", "over TCP", Side { tcp: true, ..FPM }),
-        ("handed", "with `events.mechanism = poll`", Side { global: HANDED, ..FPM }),
+        ("handed", "handed out by the master", Side { pool: HANDED, ..FPM }),
+        ("poll", "with `events.mechanism = poll`", Side { global: POLL, ..FPM }),
     ] {
         for connections in [32, 1000, 10_000].into_iter().filter(|&count| (name, count) != ("unix", 32)) {
             let work = format!("One-line script {way}, {connections} kept connections, 32 busy (php-fpm: 8)");
