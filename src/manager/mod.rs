@@ -79,6 +79,10 @@ impl Manager {
             let exit =
                 || process::reap(false).map(|(pid, status)| ManagerReport::Exited { pid, status: status.into_raw() });
             while let Some(report) = report.take().or_else(exit) {
+                if let (ManagerReport::Exited { pid, .. }, None) = (&report, &self.commission.charter.php) {
+                    // A program must not outlive its worker, and the master signals no group whose leader has gone.
+                    let _ = nix::sys::signal::killpg(nix::unistd::Pid::from_raw(*pid), signal::Signal::SIGKILL);
+                }
                 let _ = self.channel.send(&report, &[]);
             }
             signal::wait_for_order_or_child(self.channel.as_fd(), watch.time_to_next_look());

@@ -100,7 +100,7 @@ impl Server {
         let known = state.is_some() && self.opened.get(path) == state.as_ref();
         let error = ffi::shim_open_script(known && !ffi::shim_restricts_opening());
         if error != 0 {
-            let reason = nix::Error::from_raw(error).desc();
+            let reason = fpm::sys::strerror(error);
             let complaint = format!("Unable to open primary script: {} ({reason})", as_path(path).display());
             let (status, body) =
                 if error == libc::EACCES { (403, "Access denied.\n") } else { (404, "No input file specified.\n") };

@@ -20,8 +20,6 @@ pub mod title;
 
 use std::io;
 
-use nix::errno::Errno;
-
 /// Turns C's -1 into the error in `errno`.
 fn check<T: PartialEq + From<i8>>(result: T) -> io::Result<T> {
     if result == T::from(-1) { Err(io::Error::last_os_error()) } else { Ok(result) }
@@ -41,10 +39,15 @@ pub fn would_block(error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::WouldBlock
 }
 
+/// The C library's words for an errno, which nix's differ from.
+pub fn strerror(code: i32) -> String {
+    io::Error::from_raw_os_error(code).to_string().replace(&format!(" (os error {code})"), "")
+}
+
 /// An error as php-fpm words it: `Permission denied (13)`.
 pub fn describe(error: &io::Error) -> String {
     match error.raw_os_error() {
-        Some(code) => format!("{} ({code})", Errno::from_raw(code).desc()),
+        Some(code) => format!("{} ({code})", strerror(code)),
         None => error.to_string(),
     }
 }
