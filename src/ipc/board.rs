@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use crate::shareable;
 
-pub const SLOTS: usize = 1024;
+pub const SLOTS: usize = 16 * 1024;
 
 /// The holder that is no worker.
 pub const MASTER: u32 = HOLDER as u32;

@@ -65,7 +65,9 @@ impl Master {
         if self.is_stopping() && self.workers.is_empty() {
             self.timers.set(Timer::Stop, self.now);
         }
-        self.repeat_events(worker.pool);
+        if !worker.has_taken_leave {
+            self.repeat_events(worker.pool);
+        }
         self.touch(worker.pool);
         self.starved.clone().into_iter().for_each(|pool| self.touch(pool));
     }

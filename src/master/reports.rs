@@ -117,6 +117,7 @@ impl Master {
                 }
             }
             Report::Leaving(reason) => {
+                worker.has_taken_leave = true;
                 if worker.life == Life::Serving {
                     let is_own = matches!(reason, ExitReason::MaxRequests | ExitReason::MaxMemory);
                     (worker.life, worker.reason) =

@@ -57,6 +57,8 @@ pub struct Worker {
     /// It belongs to a generation that is still being tried.
     pub is_trial: bool,
     pub has_booted: bool,
+    /// It has said that it is exiting, so it holds no event of the ready set.
+    pub has_taken_leave: bool,
     pub direct: bool,
     pub pid: i32,
     pub process: Option<Process>,
@@ -177,6 +179,7 @@ impl Master {
             outdated: false,
             is_trial: pool.trial.as_ref().is_some_and(|trial| Rc::ptr_eq(trial, recipe)),
             has_booted: false,
+            has_taken_leave: false,
             direct,
             pid: 0,
             process: None,

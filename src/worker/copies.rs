@@ -8,7 +8,10 @@ use crate::sys::fd;
 
 /// `select`, and so PHP's `stream_select`, works only on numbers below this. Copies stay out of its way if they can.
 const FIRST_HIGH: RawFd = libc::FD_SETSIZE as RawFd;
-const HIGH_LIMIT: u64 = (FIRST_HIGH as usize + SLOTS + 2) as u64;
+/// So many copies fit into the descriptor table from the start.
+const FIRST_ROOM: usize = 1000;
+/// How many places a sweep looks at between two requests.
+const SWEEP_STEP: usize = 64;
 
 pub struct Copies {
     /// A slot has one place here, which it may share with others.
@@ -16,18 +19,21 @@ pub struct Copies {
     capacity: usize,
     high: bool,
     endings_seen: u32,
+    /// The places below this are still to be swept.
+    unswept: usize,
 }
 
 impl Copies {
     pub fn new(any_fd: impl AsFd) -> Self {
         let (soft, hard) = fd::limits();
-        let high = hard >= HIGH_LIMIT;
+        let high_room = hard.saturating_sub(FIRST_HIGH as u64 + 2).min(SLOTS as u64) as usize;
+        let high = high_room >= FIRST_ROOM;
         if high {
             // Growing the descriptor table takes milliseconds once a process has a second thread.
-            copy_above(any_fd, HIGH_LIMIT as RawFd - 1);
+            copy_above(any_fd, FIRST_HIGH + FIRST_ROOM as RawFd);
         }
-        let capacity = if high { SLOTS } else { (soft as usize / 8).clamp(1, SLOTS) };
-        Self { places: Vec::new(), capacity, high, endings_seen: 0 }
+        let capacity = if high { high_room } else { (soft as usize / 8).max(1) };
+        Self { places: Vec::new(), capacity, high, endings_seen: 0, unswept: 0 }
     }
 
     /// Moves a new copy to where copies live.
@@ -48,13 +54,16 @@ impl Copies {
         self.places[place] = Some((slot, copy));
     }
 
-    /// Closes the copies of connections that have ended.
+    /// Closes some more of the copies of connections that have ended.
     pub fn sweep(&mut self, board: &Board) {
-        let endings = board.endings.load(Relaxed);
-        if std::mem::replace(&mut self.endings_seen, endings) != endings {
-            for place in &mut self.places {
-                place.take_if(|(slot, _)| !board.is_current(*slot));
-            }
+        if self.unswept == 0 {
+            let endings = board.endings.load(Relaxed);
+            self.unswept =
+                if std::mem::replace(&mut self.endings_seen, endings) == endings { 0 } else { self.places.len() };
+        }
+        let from = self.unswept.saturating_sub(SWEEP_STEP);
+        for place in &mut self.places[from..std::mem::replace(&mut self.unswept, from)] {
+            place.take_if(|(slot, _)| !board.is_current(*slot));
         }
     }
 }
@@ -63,7 +72,7 @@ impl Copies {
 fn copy_above(original: impl AsFd, floor: RawFd) -> Option<OwnedFd> {
     fd::copy_above(&original, floor).ok().or_else(|| {
         let (soft, hard) = fd::limits();
-        fd::set_limits(soft.max(HIGH_LIMIT), hard).ok()?;
+        fd::set_limits(hard, hard).ok()?;
         let copy = fd::copy_above(&original, floor);
         let _ = fd::set_limits(soft, hard);
         copy.ok()

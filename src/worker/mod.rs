@@ -26,7 +26,7 @@ use serde::de::DeserializeOwned;
 pub use self::exchange::{Exchange, Unread};
 use self::intake::Direct;
 use self::record::Recorder;
-use crate::config::{Level, Pool};
+use crate::config::{Kind, Level, Pool};
 use crate::ipc::seat::Seat;
 use crate::ipc::{Assignment, Channel, Payload, Report, Status};
 use crate::log::line::{FLUSH_MARK, Frame};
@@ -92,6 +92,10 @@ pub fn main(channel: OwnedFd, inheritance: Inheritance, engine: &mut dyn Engine)
     let outcome = Worker::new(link, inheritance, engine.tracer()).and_then(|mut worker| {
         let outcome = engine.run(&mut worker);
         worker.leave(outcome.is_ok());
+        if outcome.is_ok() && worker.pool.kind == Kind::Php && worker.seat.requests.load(SeqCst) == 0 {
+            // It has nothing to flush, and PHP's shutdown would copy most of the pages that it shares.
+            sys::process::exit(0);
+        }
         outcome
     });
     let Err(text) = outcome else {
