@@ -264,11 +264,9 @@ impl Master {
             && worker.seat.change_presence(place, Presence::Claimed)
     }
 
-    /// Makes a waiting worker look at its seat and board again.
-    pub(super) fn nudge(&mut self, id: WorkerId) {
-        if self.claim(id) {
-            let _ = self.workers[id].order(&Order::Resume, &[]);
-        }
+    /// Makes a waiting worker look at its seat and board again, and says whether it was waiting.
+    pub(super) fn nudge(&mut self, id: WorkerId) -> bool {
+        self.claim(id) && self.workers[id].order(&Order::Resume, &[]).is_ok()
     }
 
     /// Lets a worker finish what it has, and gives it nothing more.
@@ -281,9 +279,9 @@ impl Master {
         }
         worker.seat.order_retirement();
         let (pool, drain_timeout) = (worker.pool, self.pools[worker.pool].config().pm.drain_timeout);
-        let patience = if worker.seat.is_waiting() { EXIT_TIME } else { drain_timeout };
+        // Only the claim shows that it is idle: until then it can still take a request from the ready set.
+        let patience = if self.nudge(id) { EXIT_TIME } else { drain_timeout };
         self.timers.set(Timer::Worker(id), self.now + patience);
-        self.nudge(id);
         self.touch(pool);
     }
 
