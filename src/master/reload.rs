@@ -68,6 +68,8 @@ impl Invocation {
 impl Master {
     pub(super) fn start(&mut self, config: Config) {
         self.reload = Some(Reload { scope: Scope::All, clients: Vec::new(), step: Step::Elsewhere });
+        // During an upgrade, systemd's watchdog is running already.
+        self.schedule_notify();
         self.try_config(Rc::new(config));
     }
 
