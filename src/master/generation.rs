@@ -285,8 +285,14 @@ impl Master {
         let gone: Vec<_> = self.pools.iter().filter(|&(id, pool)| is_gone(id, pool)).map(|(id, _)| id).collect();
         gone.into_iter().for_each(|id| self.close_pool(id));
         self.review_tenants();
-        for address in self.listeners.close_unused() {
-            self.logs.say(Level::Warning, format!("no pool listens on the socket '{address}' that systemd passed"));
+        for listener in self.listeners.take_unused() {
+            if !listener.owned.get() {
+                let address = &listener.address;
+                self.logs.say(Level::Warning, format!("no pool listens on the socket '{address}' that systemd passed"));
+            } else if self.succession.has_predecessor() {
+                listener.owned.set(false);
+                self.succession.unwanted.push(listener.as_fd().as_raw_fd());
+            }
         }
         rolling
     }

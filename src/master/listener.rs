@@ -237,13 +237,10 @@ impl Listeners {
         self.in_use.values().filter_map(Weak::upgrade).collect()
     }
 
-    /// Closes inherited sockets that no pool wants, and gives the addresses of those that belong to systemd.
-    pub fn close_unused(&mut self) -> Vec<Address> {
+    /// Gives the inherited sockets that no pool wants. Dropping one closes it.
+    pub fn take_unused(&mut self) -> Vec<Listener> {
         self.in_use.retain(|_, listener| listener.strong_count() > 0);
-        let unused = self
-            .inherited
-            .drain(..)
-            .filter_map(|(address, Inherited { socket, owned })| Listener::new(&address, socket, owned).ok());
-        unused.filter(|listener| !listener.owned.get()).map(|listener| listener.address.clone()).collect()
+        let unused = self.inherited.drain(..);
+        unused.filter_map(|(address, Inherited { socket, owned })| Listener::new(&address, socket, owned).ok()).collect()
     }
 }

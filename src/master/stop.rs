@@ -126,9 +126,13 @@ impl Master {
             for (slot, _) in self.pools[id].direct.as_ref().map(|direct| direct.occupied()).unwrap_or_default() {
                 self.try_seize(id, slot).inspect(|&connection| self.read_connection(connection));
             }
+            self.pass_queue_to_successor(id);
             let pool = &self.pools[id];
-            let is_quiet =
-                pool.connections == 0 && pool.queue.is_empty() && !(awaits_tasks && pool.config().listen.is_none());
+            let expects_more = match &pool.config().listen {
+                Some(listen) => pool.connections > 0 && !self.succession.has_passed_on(&listen.address),
+                None => awaits_tasks,
+            };
+            let is_quiet = pool.queue.is_empty() && !expects_more;
             // From here on pm.drain_timeout bounds an endless request of a pool that a reload removed.
             let is_overdue =
                 pool.queue.is_empty() && matches!(pool.standing, Standing::Closing { until } if self.now >= until);

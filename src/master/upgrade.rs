@@ -4,29 +4,40 @@
 //! ready, the child passes it every connection as it falls idle, drains and exits. If the new binary fails, the child
 //! stays the master, and the parent only holds the pid for the sake of whoever supervises it.
 
-use std::os::fd::{AsFd, AsRawFd};
+use std::collections::HashSet;
+use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::Stdio;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
 use super::inheritance::{HANDOVER_VERSION, Handover, UPGRADE_VARIABLE};
 use super::pid_file::PidFile;
 use super::policy::shutdown::Event;
+use super::pool::Job;
 use super::reload::Loaded;
 use super::systemd::Notifier;
-use super::{Answer, ConnectionId, Invocation, MESSAGES_PER_TURN, Master, StartFailure, Token, set_watched};
-use crate::config::{Level, Message};
+use super::{Answer, ConnectionId, Invocation, MESSAGES_PER_TURN, Master, PoolId, StartFailure, Token, set_watched};
+use crate::config::{Address, Level, Message};
 use crate::ipc::{Channel, Fate};
 use crate::sys::process::{self, Process, Program};
 use crate::sys::signal::{self, Signal};
 use crate::sys::{self, Context, fd, would_block};
 
-/// From the new master: why it failed, or nothing once it is ready.
-type Verdict = Option<String>;
+/// From the new master: what it has taken over, or why it failed.
+type Verdict = Result<Takeover, String>;
 /// To the new master, with a connection: its listener's address, whether it has spoken, and its unserved bytes.
 type Passed = (String, bool, ByteBuf);
+
+#[derive(Serialize, Deserialize)]
+struct Takeover {
+    /// The old master serves the connections of other addresses to their end.
+    addresses: HashSet<String>,
+    /// The listeners that stay with the old master, because the configuration no longer has them.
+    unwanted: Vec<RawFd>,
+}
 
 pub struct Predecessor {
     process: Process,
@@ -44,7 +55,7 @@ impl Predecessor {
     pub fn stand_in(self) -> ! {
         let pid = self.process.pid;
         Notifier::from_environment().send(&[sd_notify::NotifyState::MainPid(pid as u32)]);
-        let _ = self.channel.send(&Verdict::Some(self.failure), &[]);
+        let _ = self.channel.send(&Verdict::Err(self.failure), &[]);
         process::start_afresh(&[], || {
             sys::title::set(&format!("fpm: stands in for master {pid}"));
             signal::become_manager();
@@ -66,7 +77,10 @@ impl Predecessor {
 pub struct Succession {
     predecessor: Option<Predecessor>,
     successor: Option<Channel>,
-    is_replaced: bool,
+    /// What the successor serves, once it is ready.
+    passed_on: Option<HashSet<String>>,
+    /// The predecessor's listeners that this master has no use for.
+    pub unwanted: Vec<RawFd>,
     /// Why this master's own start failed.
     pub failure: Option<String>,
 }
@@ -81,7 +95,12 @@ impl Succession {
     }
 
     pub fn is_replaced(&self) -> bool {
-        self.is_replaced
+        self.passed_on.is_some()
+    }
+
+    /// Whether requests to this address are now for the new master to serve.
+    pub fn has_passed_on(&self, address: &Address) -> bool {
+        self.successor.is_some() && self.passed_on.as_ref().is_some_and(|all| all.contains(&address.to_string()))
     }
 
     pub fn is_handing_over(&self) -> bool {
@@ -175,7 +194,9 @@ impl Master {
 
     pub(super) fn greet_predecessor(&mut self) {
         if let Some(predecessor) = &self.succession.predecessor {
-            let _ = predecessor.channel.send(&Verdict::None, &[]);
+            let (addresses, unwanted) =
+                (self.pools_by_address.keys().cloned().collect(), std::mem::take(&mut self.succession.unwanted));
+            let _ = predecessor.channel.send(&Verdict::Ok(Takeover { addresses, unwanted }), &[]);
             set_watched(&mut self.fds, &predecessor.channel, Token::Predecessor, true);
         }
     }
@@ -193,19 +214,25 @@ impl Master {
         let Some(channel) = &self.succession.successor else { return };
         let verdict = match channel.receive::<Verdict>() {
             Err(error) if would_block(&error) => return,
-            received => {
-                received.map_or(Some("the new master ended before it was ready".into()), |(verdict, _)| verdict)
-            }
+            Err(_) => Err("the new master ended before it was ready".into()),
+            Ok((verdict, _)) => verdict,
         };
-        if let Some(reason) = verdict {
-            self.succession.successor.take().inspect(|channel| self.fds.forget(channel));
-            if !self.succession.is_replaced {
-                self.resume_as_master(&reason);
+        match verdict {
+            Ok(takeover) => self.make_way(takeover),
+            Err(reason) => {
+                self.succession.successor.take().inspect(|channel| self.fds.forget(channel));
+                if !self.succession.is_replaced() {
+                    self.resume_as_master(&reason);
+                }
             }
-            return;
         }
-        self.succession.is_replaced = true;
-        self.listeners.all().iter().for_each(|listener| listener.owned.set(false));
+    }
+
+    fn make_way(&mut self, Takeover { addresses, unwanted }: Takeover) {
+        self.succession.passed_on = Some(addresses);
+        for listener in self.listeners.all() {
+            listener.owned.set(listener.owned.get() && unwanted.contains(&listener.as_fd().as_raw_fd()));
+        }
         self.replace_services([None, None]);
         sys::title::set(&format!("{}: old master, draining", self.launcher.title));
         // Reloads that waited were asked for before the new master read the configuration.
@@ -226,7 +253,7 @@ impl Master {
 
     /// Gives a connection between requests, or with a request that has not begun, to the new master if there is one.
     pub(super) fn pass_to_successor(&mut self, id: ConnectionId) -> bool {
-        let Some(channel) = self.succession.successor.as_ref().filter(|_| self.succession.is_replaced) else {
+        let Some(channel) = self.succession.successor.as_ref().filter(|_| self.succession.is_replaced()) else {
             return false;
         };
         let connection = &self.connections[id];
@@ -236,7 +263,7 @@ impl Master {
         } else {
             config.listen.as_ref().map(|listen| &listen.address)
         };
-        let Some(address) = address else { return false };
+        let Some(address) = address.filter(|address| self.succession.has_passed_on(address)) else { return false };
         let passed: Passed = (address.to_string(), connection.has_spoken, connection.decoder.replay().into());
         let sent = channel.send(&passed, &[connection.fd.as_fd()]).is_ok();
         if sent {
@@ -244,6 +271,15 @@ impl Master {
         }
         self.connections_need_review |= !sent;
         sent
+    }
+
+    /// Waiting requests need not wait for old workers, which may be busy for long.
+    pub(super) fn pass_queue_to_successor(&mut self, id: PoolId) {
+        while let Some(Job::Request(connection)) = self.pools[id].queue.front().map(|waiting| waiting.job)
+            && self.pass_to_successor(connection)
+        {
+            self.pools[id].queue.pop_front();
+        }
     }
 
     pub(super) fn on_predecessor(&mut self) {
