@@ -16,6 +16,8 @@ use crate::sys::process;
 use crate::sys::signal::Signal;
 
 const TICK: Duration = Duration::from_millis(20);
+/// How long a signal may take to be passed on.
+const ECHO_TIME: Duration = Duration::from_secs(1);
 
 impl Master {
     pub(super) fn is_stopping(&self) -> bool {
@@ -27,8 +29,13 @@ impl Master {
     }
 
     pub(super) fn stop(&mut self, event: Event) {
-        // systemd's TERM comes to a master that is being replaced too, and that one is draining already.
-        if matches!(event, Event::Terminate) && self.succession.is_replaced() {
+        // A TERM that goes to every process also reaches a master that is draining after an upgrade, and reaches
+        // one that has a stand-in twice.
+        let timeout = self.config.global.process_control_timeout;
+        let has_just_begun =
+            matches!(self.shutdown, Shutdown::Draining { until } if self.now + timeout < until + ECHO_TIME);
+        let is_echo = self.succession.is_replaced() || self.succession.is_relayed_to && has_just_begun;
+        if matches!(event, Event::Terminate) && is_echo {
             return;
         }
         if !self.is_stopping() {
@@ -39,7 +46,7 @@ impl Master {
                 self.stop_predecessor();
             }
         }
-        self.take_stop_step(event, self.config.global.process_control_timeout);
+        self.take_stop_step(event, timeout);
     }
 
     pub(super) fn take_stop_step(&mut self, event: Event, timeout: Duration) {

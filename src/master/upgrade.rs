@@ -79,6 +79,8 @@ pub struct Succession {
     successor: Option<Channel>,
     /// What the successor serves, once it is ready.
     passed_on: Option<HashSet<String>>,
+    /// This process is the child of an upgrade, so its parent passes signals on to it.
+    pub is_relayed_to: bool,
     /// The predecessor's listeners that this master has no use for.
     pub unwanted: Vec<RawFd>,
     /// Why this master's own start failed.
@@ -169,7 +171,7 @@ impl Master {
         let _ = self.fds.renew();
         self.interrupter = Default::default();
         set_watched(&mut self.fds, &ours, Token::Successor, true);
-        self.succession.successor = Some(ours);
+        (self.succession.successor, self.succession.is_relayed_to) = (Some(ours), true);
         self.notifier = Notifier::default();
         self.watch_services();
         Ok(())
