@@ -331,6 +331,10 @@ impl Master {
             if tenant.pools.is_empty() {
                 tenant.tenure = Tenure::Replaced;
                 self.remove_if_unused(id);
+            } else {
+                // It is renewed by its first name, so that must be a pool that it still has.
+                tenant.pools.sort_by_key(|&pool| self.pools[pool].is_closing());
+                tenant.names = tenant.pools.iter().map(|&pool| self.pools[pool].config().name.clone()).collect();
             }
         }
     }
