@@ -223,10 +223,25 @@ impl Listeners {
                 self.on_loan.extend(owned.then(|| Rc::downgrade(&listener)));
                 listener
             }
-            None => Rc::new(Listener::bind(address, terms)?),
+            None => Rc::new(Listener::bind(address, terms).map_err(|reason| self.explain(address, reason))?),
         };
         self.in_use.insert(address.clone(), Rc::downgrade(&listener));
         Ok((listener, inherited.is_some()))
+    }
+
+    /// Says so if what is in the way of an address is this master's own listener.
+    fn explain(&self, address: &Address, reason: String) -> String {
+        let place = |address: &Address| match address {
+            Address::Tcp(address) => Address::Port(address.port()),
+            other => normal_form(other),
+        };
+        match self.all().iter().find(|ours| ours.address != *address && place(&ours.address) == place(address)) {
+            Some(ours) => format!(
+                "{reason}; fpm has '{}' open, and a change to an overlapping address needs a restart",
+                ours.address
+            ),
+            None => reason,
+        }
     }
 
     pub fn take_ownership(&mut self) {
@@ -241,6 +256,8 @@ impl Listeners {
     pub fn take_unused(&mut self) -> Vec<Listener> {
         self.in_use.retain(|_, listener| listener.strong_count() > 0);
         let unused = self.inherited.drain(..);
-        unused.filter_map(|(address, Inherited { socket, owned })| Listener::new(&address, socket, owned).ok()).collect()
+        unused
+            .filter_map(|(address, Inherited { socket, owned })| Listener::new(&address, socket, owned).ok())
+            .collect()
     }
 }
