@@ -5,6 +5,7 @@ use std::os::fd::RawFd;
 use serde::{Deserialize, Serialize};
 
 use super::listener::Inherited;
+use super::systemd::Notifier;
 use super::upgrade::Predecessor;
 use crate::ipc::Channel;
 use crate::sys::{Context, fd, process};
@@ -20,6 +21,8 @@ pub struct Handover {
     pub channel: RawFd,
     /// Each listener, and whether it is the master's to remove.
     pub listeners: Vec<(RawFd, bool)>,
+    /// The channel to the process that speaks to systemd for this one, if an earlier upgrade has failed.
+    pub stand_in: Option<RawFd>,
 }
 
 pub const HANDOVER_VERSION: u32 = 1;
@@ -28,6 +31,7 @@ pub const HANDOVER_VERSION: u32 = 1;
 pub struct Inheritance {
     pub(super) listeners: Vec<Inherited>,
     pub(super) predecessor: Option<Predecessor>,
+    pub(super) notifier: Notifier,
 }
 
 fn take_variable(name: &str) -> Option<String> {
@@ -46,13 +50,14 @@ impl Inheritance {
         for list in names.map_while(|name| take_variable(&name)) {
             listeners.extend(list.split(',').filter_map(|entry| Some((entry.rsplit_once('=')?.1.parse().ok()?, true))));
         }
-        let mut predecessor = None;
+        let (mut predecessor, mut stand_in) = (None, None);
         if let Some(text) = take_variable(UPGRADE_VARIABLE) {
             let handover: Handover =
                 serde_json::from_str(&text).map_err(|error| format!("cannot read {UPGRADE_VARIABLE}: {error}"))?;
             let channel = fd::inherit(handover.channel).context(|| "cannot reach the previous master".into())?;
             predecessor = Some(Predecessor::new(handover.pid, Channel::nonblocking(channel)));
             listeners.extend(handover.listeners);
+            stand_in = handover.stand_in.and_then(|number| fd::inherit(number).ok()).map(Channel::nonblocking);
         }
         listeners.sort_unstable();
         listeners.dedup_by_key(|(number, _)| *number);
@@ -61,6 +66,7 @@ impl Inheritance {
         Ok(Self {
             listeners: listeners.into_iter().filter(|(number, _)| *number > 2).filter_map(inherit).collect(),
             predecessor,
+            notifier: Notifier::new(stand_in),
         })
     }
 
@@ -71,7 +77,7 @@ impl Inheritance {
     /// After a failed start. If that was an upgrade, the previous master serves on, and this never returns.
     pub fn stand_in_if_upgrade(self) {
         if let Some(predecessor) = self.predecessor {
-            predecessor.stand_in();
+            predecessor.stand_in(self.notifier);
         }
     }
 }

@@ -225,7 +225,7 @@ pub fn run(
         launcher,
         logs,
         complaints: Throttle::default(),
-        notifier: Notifier::from_environment(),
+        notifier: std::mem::take(&mut inheritance.notifier),
         fds,
         timers: TimerQueue::default(),
         now,

@@ -178,6 +178,7 @@ impl Master {
     /// Ends the managers, removes the files, and only then says that it has stopped.
     pub(super) fn finish(mut self, outcome: Result<(), StartFailure>, inheritance: &mut Inheritance) {
         inheritance.predecessor = self.succession.hand_back(outcome.is_err());
+        inheritance.notifier = std::mem::take(&mut self.notifier);
         for id in self.tenants.keys().collect::<Vec<_>>() {
             self.dismiss_manager(id, true);
         }

@@ -1,5 +1,6 @@
 //! Tells systemd how the service is doing.
 
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixDatagram;
 use std::time::Duration;
@@ -9,34 +10,59 @@ use socket2::{SockAddr, SockRef};
 
 use super::{Master, Timer};
 use crate::config::Level;
+use crate::ipc::Channel;
 use crate::sys::time::Moment;
 
 /// Sends the datagrams itself: the crate's `notify` can block, and knows no abstract addresses.
 #[derive(Default)]
 pub struct Notifier {
-    target: Option<(UnixDatagram, SockAddr)>,
+    target: Option<Target>,
     watchdog: Option<Duration>,
     last_report: Option<(Moment, u64)>,
 }
 
+enum Target {
+    Systemd(UnixDatagram, SockAddr),
+    /// After a failed upgrade, the master's parent speaks for it. systemd listens to its main process alone, and would
+    /// not wait for the drain of a main process that is not its own child.
+    StandIn(Channel),
+}
+
 impl Notifier {
-    pub fn from_environment() -> Self {
+    pub fn new(stand_in: Option<Channel>) -> Self {
         let connect = || {
             let mut name = std::env::var_os("NOTIFY_SOCKET")?.as_bytes().to_vec();
             name.first_mut().filter(|first| **first == b'@').into_iter().for_each(|first| *first = 0);
             let socket = UnixDatagram::unbound().ok()?;
             socket.set_nonblocking(true).ok()?;
-            Some((socket, SockAddr::unix(std::ffi::OsStr::from_bytes(&name)).ok()?))
+            let address = SockAddr::unix(std::ffi::OsStr::from_bytes(&name)).ok()?;
+            Some(stand_in.map_or(Target::Systemd(socket, address), Target::StandIn))
         };
         let micros =
             std::env::var("WATCHDOG_USEC").ok().and_then(|micros| micros.parse().ok()).filter(|&micros| micros > 0);
         Self { target: connect(), watchdog: micros.map(Duration::from_micros), last_report: None }
     }
 
+    pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        self.target.as_ref().map(|target| match target {
+            Target::Systemd(socket, _) => socket.as_fd(),
+            Target::StandIn(channel) => channel.as_fd(),
+        })
+    }
+
+    pub fn has_stand_in(&self) -> bool {
+        matches!(self.target, Some(Target::StandIn(_)))
+    }
+
     pub fn send(&self, states: &[NotifyState]) {
-        if let Some((socket, address)) = &self.target {
-            let lines: Vec<_> = states.iter().map(ToString::to_string).collect();
-            let _ = SockRef::from(socket).send_to(lines.join("\n").as_bytes(), address);
+        self.send_text(&states.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"));
+    }
+
+    pub fn send_text(&self, text: &str) {
+        match &self.target {
+            Some(Target::Systemd(socket, address)) => drop(SockRef::from(socket).send_to(text.as_bytes(), address)),
+            Some(Target::StandIn(channel)) => drop(channel.send(&text, &[])),
+            None => {}
         }
     }
 
@@ -45,7 +71,8 @@ impl Notifier {
     }
 
     pub fn ready(&self, status: &str) {
-        self.send(&[NotifyState::Ready, NotifyState::Status(status), NotifyState::MainPid(std::process::id())]);
+        let states = [NotifyState::Ready, NotifyState::Status(status), NotifyState::MainPid(std::process::id())];
+        self.send(if self.has_stand_in() { &states[..2] } else { &states });
     }
 }
 

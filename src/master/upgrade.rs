@@ -51,14 +51,20 @@ impl Predecessor {
         Self { process, channel, failure: "the new master could not start; see the error log".into() }
     }
 
-    /// Passes signals to the old master, and exits as it does.
-    pub fn stand_in(self) -> ! {
-        let pid = self.process.pid;
-        Notifier::from_environment().send(&[sd_notify::NotifyState::MainPid(pid as u32)]);
-        let _ = self.channel.send(&Verdict::Err(self.failure), &[]);
-        process::start_afresh(&[], || {
+    /// Passes signals to the old master and its reports to systemd, and exits as it does.
+    pub fn stand_in(self, notifier: Notifier) -> ! {
+        let (pid, channel) = (self.process.pid, self.channel.into_blocking());
+        let _ = channel.send(&Verdict::Err(self.failure), &[]);
+        let kept: Vec<_> =
+            notifier.descriptor().into_iter().chain([channel.as_fd()]).map(|fd| fd.as_raw_fd()).collect();
+        process::start_afresh(&kept, || {
             sys::title::set(&format!("fpm: stands in for master {pid}"));
             signal::become_manager();
+            let _ = signal::spawn_deaf_thread(move || {
+                while let Ok((text, _)) = channel.receive::<String>() {
+                    notifier.send_text(&text);
+                }
+            });
             loop {
                 while let Some((child, status)) = process::reap(false) {
                     if child == pid {
@@ -177,20 +183,24 @@ impl Master {
         Ok(())
     }
 
-    fn become_new_master(&self, program: &Program, pid: i32, channel: std::os::fd::OwnedFd) -> ! {
+    fn become_new_master(&mut self, program: &Program, pid: i32, channel: std::os::fd::OwnedFd) -> ! {
         let listeners: Vec<_> =
             self.listeners.all().iter().map(|listener| (listener.as_fd().as_raw_fd(), listener.owned.get())).collect();
-        let mut kept: Vec<_> = listeners.iter().map(|(number, _)| *number).chain([channel.as_raw_fd()]).collect();
+        let notifier = std::mem::take(&mut self.notifier);
+        let to_systemd = notifier.descriptor().map(|fd| fd.as_raw_fd());
+        let stand_in = to_systemd.filter(|_| notifier.has_stand_in());
+        let mut kept: Vec<_> =
+            listeners.iter().map(|(number, _)| *number).chain([channel.as_raw_fd()]).chain(stand_in).collect();
         kept.iter().for_each(|&number| drop(fd::with_number(number, |fd| fd::keep_across_exec(fd))));
-        kept.push(program.file.as_raw_fd());
-        let handover = Handover { version: HANDOVER_VERSION, pid, channel: channel.as_raw_fd(), listeners };
+        kept.extend(to_systemd.filter(|_| stand_in.is_none()).into_iter().chain([program.file.as_raw_fd()]));
+        let handover = Handover { version: HANDOVER_VERSION, pid, channel: channel.as_raw_fd(), listeners, stand_in };
         process::start_afresh(&kept, || {
             self.launcher.restore_limit();
             let variable = format!("{UPGRADE_VARIABLE}={}", serde_json::json!(handover));
             let Err(failure) = program
                 .exec(&self.invocation.arguments, &[variable])
                 .context(|| format!("cannot run {}", program.path.display()));
-            Predecessor { failure, ..Predecessor::new(pid, Channel::nonblocking(channel)) }.stand_in()
+            Predecessor { failure, ..Predecessor::new(pid, Channel::nonblocking(channel)) }.stand_in(notifier)
         })
     }
 
@@ -222,8 +232,9 @@ impl Master {
         match verdict {
             Ok(takeover) => self.make_way(takeover),
             Err(reason) => {
-                self.succession.successor.take().inspect(|channel| self.fds.forget(channel));
+                let channel = self.succession.successor.take().inspect(|channel| self.fds.forget(channel));
                 if !self.succession.is_replaced() {
+                    self.notifier = Notifier::new(channel);
                     self.resume_as_master(&reason);
                 }
             }
@@ -244,7 +255,6 @@ impl Master {
     }
 
     fn resume_as_master(&mut self, reason: &str) {
-        self.notifier = Notifier::from_environment();
         self.pid_file = None;
         let written = self.config.global.pid.as_deref().map(PidFile::create).transpose();
         self.pid_file = written.inspect_err(|reason| self.logs.say(Level::Error, reason)).ok().flatten();
