@@ -142,11 +142,12 @@ impl Master {
             let is_quiet = pool.queue.is_empty() && !expects_more;
             // From here on pm.drain_timeout bounds an endless request of a pool that a reload removed.
             let is_overdue =
-                pool.queue.is_empty() && matches!(pool.standing, Standing::Closing { until } if self.now >= until);
+                !self.is_stopping() && matches!(pool.standing, Standing::Closing { until } if self.now >= until);
             if is_quiet && pool.workers.is_empty() && !self.is_stopping() {
                 self.remove_pool(id);
-            } else if is_quiet || is_overdue && !self.is_stopping() {
+            } else if is_quiet || is_overdue {
                 pool.workers.clone().into_iter().for_each(|worker| self.retire(worker, ExitReason::Stop));
+                self.turn_all_away(id, "was still waiting when its pool was removed");
             }
         }
         if self.pools.len() < count {
