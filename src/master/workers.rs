@@ -278,7 +278,10 @@ impl Master {
             Life::Retiring | Life::Killed => return,
         }
         worker.seat.order_retirement();
-        let (pool, drain_timeout) = (worker.pool, self.pools[worker.pool].config().pm.drain_timeout);
+        let (pool, mut drain_timeout) = (worker.pool, self.pools[worker.pool].config().pm.drain_timeout);
+        if self.is_stopping() && !self.succession.is_replaced() {
+            drain_timeout = drain_timeout.max(self.config.global.process_control_timeout + LAST_CHANCE);
+        }
         // Only the claim shows that it is idle: until then it can still take a request from the ready set.
         let patience = if self.nudge(id) { EXIT_TIME } else { drain_timeout };
         self.timers.set(Timer::Worker(id), self.now + patience);
