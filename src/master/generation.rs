@@ -157,8 +157,9 @@ impl Master {
             let recipe = Rc::new(Recipe { config: pool.clone(), tenant, logs, journal: OnceCell::new() });
             let id = existing.unwrap_or_else(|| self.pools.insert(Pool::new(recipe.clone(), listener, self.now)));
             self.tenants[tenant].enrol(id, pool);
-            // A trial worker is one more than the limits allow for a moment, which `process.max` may not be able to spare.
-            if boots(pool) || !is_ondemand(pool) && global.process_max.is_none() {
+            // A trial worker must have a place afterwards. Under `process.max`, only one that replaces another is sure to.
+            let has_workers = self.workers_of(id).any(|(_, worker)| worker.counts());
+            if boots(pool) || has_workers || !is_ondemand(pool) && global.process_max.is_none() {
                 self.pools[id].trial = Some(recipe.clone());
                 trial.unproven.push(id);
             }
