@@ -7,6 +7,7 @@ use super::policy::backoff::INFANCY;
 use super::policy::scaling;
 use super::pool::Standing;
 use super::tenants::{Tenant, Tenure};
+use super::workers::{Life, Worker};
 use super::{Master, PoolId, Timer};
 use crate::config::{Level, Mode};
 use crate::status::ExitReason;
@@ -52,10 +53,12 @@ impl Master {
     /// Draining workers count against no limit, and a tenant can cause them by killing its manager again and again.
     /// When they take half of the master's descriptors, the pool with the most loses the older half of its own.
     fn limit_draining(&mut self) {
-        let draining =
-            |id| self.workers_of(id).filter(|(_, worker)| worker.outdated).map(|(id, _)| id).collect::<Vec<_>>();
-        if 4 * self.workers.values().filter(|worker| worker.outdated).count() > self.descriptor_limit / 2 {
-            let most = self.pools.keys().map(draining).max_by_key(Vec::len).unwrap_or_default();
+        let is_draining = |worker: &Worker| worker.outdated && worker.life == Life::Retiring;
+        let draining = |id| self.workers_of(id).filter(|(_, worker)| is_draining(worker)).map(|(id, _)| id).collect();
+        let descriptors =
+            self.workers.values().filter(|worker| is_draining(worker)).map(|worker| 2 + worker.outputs.len());
+        if descriptors.sum::<usize>() > self.descriptor_limit / 2 {
+            let most: Vec<_> = self.pools.keys().map(draining).max_by_key(Vec::len).unwrap_or_default();
             self.complain(Level::Warning, "draining workers take up too many descriptors, so the oldest are killed");
             most[..most.len().div_ceil(2)].iter().for_each(|&worker| self.kill(worker, ExitReason::Timeout));
         }
