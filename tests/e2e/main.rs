@@ -1,9 +1,19 @@
 //! End-to-end tests: the real binaries, real PHP and real web servers. They form one program to keep linking short.
 
+mod daemon;
 mod demo;
 mod differential;
 mod engine;
+mod faults;
+mod overload;
 mod php_versions;
+mod protocol;
+mod reload;
+mod serving;
+mod site;
+mod stop;
+mod systemd;
+mod upgrade;
 mod web_servers;
 mod wordpress;
 
