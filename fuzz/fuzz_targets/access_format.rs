@@ -41,7 +41,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         format.write(&entry, &TimeZone::UTC, style, &mut line);
         assert!(line.len() <= 32 << 10);
         match style {
-            LogFormat::Text => assert!(source.contains('\n') || !line.contains(&b'\n')),
+            // The format may ask for a new line itself, as strftime's %n does.
+            LogFormat::Text => assert!(source.contains(['\n', 'n']) || !line.contains(&b'\n')),
             LogFormat::Json => assert!(serde_json::from_slice::<serde_json::Value>(&line).unwrap().is_object()),
         }
     }
