@@ -1,10 +1,12 @@
 //! End-to-end tests: the real binaries, real PHP and real web servers. They form one program to keep linking short.
 
+mod containers;
 mod daemon;
 mod demo;
 mod differential;
 mod engine;
 mod faults;
+mod hardening;
 mod overload;
 mod php_versions;
 mod protocol;

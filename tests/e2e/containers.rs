@@ -1,0 +1,70 @@
+//! What `examples/container` relies on, with its own configuration but no container engine.
+
+use std::fs;
+
+use testbed::process::{self, Daemon, Process};
+use testbed::{Address, Connection, Request, Scratch, Signal, free_port, http, needs_root, until};
+
+/// Pid 1 of its own namespace, unprivileged and without capabilities, with nothing writable but an empty /tmp.
+const ENTER: &str = r#"
+    set -e
+    mount --bind "$1" /srv
+    mount --bind "${2%/*}" /mnt
+    for place in / /srv /mnt; do mount -o remount,bind,ro $place; done
+    mount -t tmpfs tmp /tmp
+    cd /
+    exec setpriv --reuid=54321 --regid=54321 --clear-groups --bounding-set=-all --inh-caps=-all --no-new-privs \
+        "/mnt/${2##*/}" -y /srv/fpm.toml"#;
+
+#[test]
+fn the_example_runs_as_a_confined_pid_1() {
+    needs_root!();
+    if process::run(process::command("unshare").args(["--pid", "--fork", "--mount-proc", "true"])).code != Some(0) {
+        testbed::skip!("needs namespaces");
+    }
+    let (scratch, address, monitor) = (Scratch::default(), Address::loopback(free_port()), free_port());
+    let mechanism = std::env::var("FPM_TEST_MECHANISM").unwrap_or("epoll".into());
+    let example = include_str!("../../examples/container/fpm.toml");
+    scratch.write("fpm.toml", example.replace("[global]", &format!("[global]\nevents.mechanism = '{mechanism}'")));
+    scratch.write(
+        "facts.php",
+        "<?php error_log('from a script'); exec('sleep 0 >/dev/null &');
+        echo json_encode([getenv('SECRET'), is_writable('/var/tmp'), opcache_get_status(false)['opcache_enabled']]);",
+    );
+    scratch.write("slow.php", "<?php while (!file_exists('/srv/go')) usleep(1000); echo 'finished';");
+    let mut command = process::command("unshare");
+    command.args(["--pid", "--fork", "--mount-proc", "sh", "-c", ENTER, "sh"]).arg(scratch.dir()).arg(crate::binary());
+    command.envs([("FPM_LISTEN", address.to_string()), ("FPM_MONITOR", format!("127.0.0.1:{monitor}"))]);
+    let container = Daemon::spawn(command.envs([("FPM_WORKERS", "3"), ("SECRET", "s")]), scratch.path("stderr"));
+
+    let monitor = http::Client::new(monitor);
+    let probe = |path| monitor.send("GET", path, &[], b"").ok().map(|reply| reply.status);
+    container.wait_until("the readiness probe passes", || probe("/readyz") == Some(200));
+    let master = process::tree(container.pid())[1].pid;
+    assert!(process::status_field(master, "NSpid").unwrap().ends_with("\t1"));
+    assert_eq!(process::status_field(master, "CapBnd").unwrap(), "0000000000000000");
+
+    let request = |target| Request::get("/srv".as_ref(), target);
+    assert_eq!(request("/facts.php").send_to(&address).unwrap().text(), r#"["s",false,true]"#);
+    let children = || fs::read_to_string(format!("/proc/{master}/task/{master}/children")).unwrap_or_default();
+    until("the orphan is reaped", || {
+        children().split_whitespace().filter_map(|pid| Process::find(pid.parse().unwrap())).all(|it| it.is_alive())
+    });
+
+    let mut running = [(); 4].map(|()| Connection::open(&address).unwrap());
+    running.iter_mut().for_each(|connection| connection.send(&request("/slow.php")));
+    until("the metric to scale on rises", || {
+        monitor.get("/metrics").text().contains("fpm_queue_length{pool=\"www\"} 1")
+    });
+    process::signal(master, Signal::SIGTERM);
+    until("the readiness probe fails", || probe("/readyz") == Some(503));
+    assert_eq!(probe("/healthz"), Some(200));
+    scratch.write("go", "");
+    assert!(running.iter_mut().all(|connection| connection.reply().ok() == "finished"));
+    drop(running);
+    assert!(container.wait().success());
+
+    let log = scratch.read("stderr");
+    assert!(log.lines().all(|line| line.parse::<serde_json::Value>().is_ok()), "{log}");
+    assert!(log.contains("from a script") && log.contains("/facts.php"), "{log}");
+}
