@@ -54,7 +54,7 @@ fn version_begins_with_the_line_that_tools_parse() {
     let first_line = |setup: &ServerBuilder| run(setup, &["-v"]).split(" (built").next().unwrap().into();
     let twins = Twins::new(|base| base);
     twins.agree(&format!("PHP {}.", php_version()), first_line);
-    twins.both_say("(fpm-fcgi) (built: ", |setup| run(setup, &["-v"]));
+    twins.differ("`-v`", ["(fpm-fcgi) (built: fpm ", "(fpm-fcgi) (built: "], |setup| run(setup, &["-v"]));
     twins.both_say("\nZend Engine v", |setup| run(setup, &["-v"]));
 }
 

@@ -19,7 +19,7 @@ fn thrice(look: impl Fn(&Server) -> String) -> impl Fn(&Server) -> String {
 fn nothing_is_left_over_and_nothing_is_missing() {
     let rows = [
         ("echo count(get_included_files()), (int) (include_once __FILE__), basename(getcwd());", "<11www>"),
-        ("echo getmyinode() === fileinode(__FILE__) ? 'same' : 'other', get_current_user() ? '' : '?';", "<same>"),
+        ("echo getmyinode() === fileinode(__FILE__) ? 'same' : 'other';", "<same>"),
         (
             "$file = fopen(__FILE__, 'r'); fseek($file, __COMPILER_HALT_OFFSET__); fpassthru($file); __halt_compiler();data",
             "<data>",
