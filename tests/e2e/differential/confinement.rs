@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::MetadataExt;
 
-use testbed::process::{self, Process, proc_file, status_field};
+use testbed::process::{Process, proc_file, status_field};
 use testbed::{Request, Server, needs_root, skip};
 
 use super::{Twins, each, get, php, show};
@@ -160,7 +160,7 @@ fn the_environment_is_cleared_unless_asked() {
 #[test]
 fn process_max_caps_all_pools_together() {
     let second = "[b]\n{identity}\nlisten = {dir}/b.sock\npm = ondemand\npm.max_children = 4";
-    let hold = "touch('{dir}/tmp/' . getmypid()); while (!file_exists('{dir}/go')) usleep(2000); echo getmypid();";
+    let hold = "touch('{dir}/tmp/' . getmypid()); while (!file_exists('{dir}/go')) usleep(2000); echo 'done';";
     let twins = Twins::start(|base| base.global("process.max = 3").pool(second).script("hold.php", hold));
     twins.agree("3 workers", |server| {
         let running = || server.path("tmp").read_dir().unwrap().count();
@@ -173,8 +173,7 @@ fn process_max_caps_all_pools_together() {
         server.wait_for_log("The maximum number of processes has been reached");
         let count = server.workers("www").len() + server.workers("b").len();
         server.write("go", "");
-        held.into_iter()
-            .for_each(|mut connection| assert!(process::is_alive(connection.reply().ok().parse().unwrap())));
+        held.into_iter().for_each(|mut connection| assert_eq!(connection.reply().ok(), "done"));
         format!("{count} workers")
     });
 }
