@@ -9,8 +9,13 @@ use crate::ffi::{self, Role};
 use crate::session::{self, Session};
 use crate::settings;
 
+unsafe extern "C" {
+    safe fn shim_prepare_boot();
+}
+
 pub fn serve(script: &Path, role: Role) -> Result<(), String> {
     ffi::shim_set_for_good("ignore_user_abort".into(), "1".into(), false);
+    shim_prepare_boot();
     let request = session::with(|session| {
         describe_boot(session, script, role);
         session.describe(200)
@@ -99,7 +104,7 @@ extern "C" fn rs_request_started() -> bool {
 extern "C" fn rs_request_done() {
     session::take_stock();
     session::with(|session| {
-        session.in_request = false;
+        (session.in_request, session.executing) = (false, false);
         session.worker.finish_early();
     });
 }

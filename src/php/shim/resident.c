@@ -15,7 +15,24 @@
 #define SESSION_IS_BUILT_IN 1
 #endif
 
-static zend_module_entry *filter_module, *session_module;
+static zend_module_entry *filter_module, *session_module, *zlib_module;
+/* PHP changes the second itself, for a reply that has a Content-Length. */
+static zend_ini_entry *time_limit, *compression;
+static bool wants_auto_start;
+
+/* Holds session.auto_start back, so that the script can set save handlers and no session is made for nobody. */
+void shim_prepare_boot(void)
+{
+	filter_module = zend_hash_str_find_ptr(&module_registry, ZEND_STRL("filter"));
+	session_module = zend_hash_str_find_ptr(&module_registry, ZEND_STRL("session"));
+	zlib_module = zend_hash_str_find_ptr(&module_registry, ZEND_STRL("zlib"));
+	time_limit = zend_hash_str_find_ptr(EG(ini_directives), ZEND_STRL("max_execution_time"));
+	compression = zend_hash_str_find_ptr(EG(ini_directives), ZEND_STRL("zlib.output_compression"));
+#ifdef SESSION_IS_BUILT_IN
+	wants_auto_start = PS(auto_start);
+	PS(auto_start) = false;
+#endif
+}
 
 static void stop_module(zend_module_entry *module)
 {
@@ -31,12 +48,12 @@ static void start_module(zend_module_entry *module)
 	}
 }
 
-/* Says whether there was a session. Save handlers that the script set at boot stay. */
-static bool end_session(void)
+/* The save handlers that the script has set stay. */
+static void end_session(void)
 {
 #ifdef SESSION_IS_BUILT_IN
 	if (PS(session_status) != php_session_active && !PS(id) && Z_ISUNDEF(PS(http_session_vars))) {
-		return false;
+		return;
 	}
 	php_session_flush(1);
 	__typeof__(PS(mod_user_names)) handlers = PS(mod_user_names);
@@ -47,49 +64,75 @@ static bool end_session(void)
 	stop_module(session_module);
 	PS(mod_user_names) = handlers;
 	PS(mod_user_class_name) = handler_class;
+	PS(auto_start) = false;
+	start_module(session_module);
 #else
 	stop_module(session_module);
 #endif
-	return true;
 }
 
-/* A php://input stream points at the body without owning it, so those that the script kept are closed first. */
+static void begin_session(const struct request *request)
+{
+#ifdef SESSION_IS_BUILT_IN
+	if (request && (wants_auto_start || PS(auto_start))) {
+		php_session_start();
+	}
+#else
+	start_module(session_module);
+#endif
+}
+
+static ssize_t read_nothing(php_stream *stream, char *buffer, size_t length)
+{
+	stream->eof = true;
+	return 0;
+}
+
+/*
+ * A php://input stream points at the body without owning it, so those that the script kept are emptied first.
+ * They cannot be closed, because objects such as SplFileObject point at them in turn.
+ */
 static void close_body(void)
 {
+	static php_stream_ops spent;
 	php_stream *body = SG(request_info).request_body;
 	if (!body) {
 		return;
 	}
 	zend_resource *resource;
 	ZEND_HASH_FOREACH_PTR(&EG(regular_list), resource) {
-		if (resource->type == php_file_le_stream() && !strcmp(((php_stream *) resource->ptr)->ops->label, "Input")) {
-			zend_list_close(resource);
+		php_stream *stream = resource->ptr;
+		if (resource->type == php_file_le_stream() && stream->ops != &spent && !strcmp(stream->ops->label, "Input")) {
+			spent = *stream->ops;
+			spent.read = read_nothing;
+			spent.seek = NULL;
+			stream->ops = &spent;
+			stream->readpos = stream->writepos = 0;
 		}
 	} ZEND_HASH_FOREACH_END();
 	php_stream_close(body);
 	SG(request_info).request_body = NULL;
-	SG(post_read) = 1;
 }
-
-static bool session_ended;
 
 void close_cycle(void)
 {
-	if (!filter_module && !session_module) {
-		filter_module = zend_hash_str_find_ptr(&module_registry, ZEND_STRL("filter"));
-		session_module = zend_hash_str_find_ptr(&module_registry, ZEND_STRL("session"));
-	}
 	php_output_end_all();
 	report_exception();
-	session_ended |= end_session();
+	end_session();
 	report_exception();
 	php_output_deactivate();
+	/* Where no headers went out, header_register_callback() still has its function. */
+	zval_ptr_dtor(&SG(callback_func));
+	ZVAL_UNDEF(&SG(callback_func));
 	report_exception();
 	close_body();
 	/* Rust discards what is left of the body, without copying it. */
 	SG(post_read) = 1;
 	sapi_deactivate();
-	SG(request_info).current_user = NULL;
+	/* These are freed now, and only a real request would set them anew. */
+	SG(request_info).current_user = SG(request_info).content_type_dup = SG(request_info).cookie_data = NULL;
+	stop_module(filter_module);
+	stop_module(zlib_module);
 	restore_kept_settings();
 }
 
@@ -128,7 +171,6 @@ static void rebuild_superglobals(void)
 
 static void forget_last_request(void)
 {
-	stop_module(filter_module);
 	php_clear_stat_cache(false, NULL, 0);
 	if (PG(last_error_message)) {
 		zend_string_release(PG(last_error_message));
@@ -139,12 +181,8 @@ static void forget_last_request(void)
 
 void restart_time_limit(void)
 {
-	static zend_ini_entry *limit;
-	if (!limit) {
-		limit = zend_hash_str_find_ptr(EG(ini_directives), ZEND_STRL("max_execution_time"));
-	}
-	keep_setting(limit);
-	zend_set_timeout(limit->value ? ZEND_ATOL(ZSTR_VAL(limit->value)) : 0, false);
+	keep_setting(time_limit);
+	zend_set_timeout(time_limit->value ? ZEND_ATOL(ZSTR_VAL(time_limit->value)) : 0, false);
 }
 
 /* With no request, opens an empty cycle, which leaves the superglobals of the last one readable. */
@@ -158,10 +196,12 @@ void open_cycle(const struct request *request)
 		forget_last_request();
 		rs_apply_request_settings();
 		restart_time_limit();
+		if (compression) {
+			keep_setting(compression);
+		}
 	}
 	sapi_activate();
 	SG(request_info).no_headers = !request;
-	bool auto_start = false;
 	if (request) {
 		if (PG(expose_php)) {
 			sapi_add_header(SAPI_PHP_VERSION_HEADER, sizeof(SAPI_PHP_VERSION_HEADER) - 1, 1);
@@ -169,27 +209,18 @@ void open_cycle(const struct request *request)
 		start_default_buffer();
 		rebuild_superglobals();
 		start_module(filter_module);
+		start_module(zlib_module);
 	}
-#ifdef SESSION_IS_BUILT_IN
-	auto_start = PS(auto_start);
-	PS(auto_start) &= request != NULL;
-#endif
-	if (session_ended || (request && auto_start)) {
-		session_ended = false;
-		start_module(session_module);
-	}
-#ifdef SESSION_IS_BUILT_IN
-	PS(auto_start) = auto_start;
-#endif
+	begin_session(request);
 }
 
-/* Reports an uncaught exception as PHP does, but lets the script go on. False if it is the unwinding of exit(). */
+/* Reports an uncaught exception as PHP does, but lets the script go on. False if exit() or a fiber's end unwinds it. */
 bool report_exception(void)
 {
 	if (!EG(exception)) {
 		return true;
 	}
-	if (zend_is_unwind_exit(EG(exception))) {
+	if (zend_is_unwind_exit(EG(exception)) || zend_is_graceful_exit(EG(exception))) {
 		return false;
 	}
 	if (!SG(headers_sent)) {
