@@ -79,6 +79,8 @@ impl Master {
             for _ in 0..LINES_PER_TURN {
                 match socket::receive(&output.file, &mut self.scratch) {
                     Ok(count @ 1..) => self.logs.write(log, &self.scratch[..count]),
+                    // An empty packet reads like the end.
+                    Ok(0) if !fd::wait(&output.file, fd::PollFlags::empty(), Some(Duration::ZERO)) => {}
                     Err(error) if would_block(&error) => return Flow::Drained,
                     _ => return Flow::Ended,
                 }
