@@ -38,7 +38,10 @@ impl Destination {
                 .or(name.strip_prefix("/dev/fd/"))
                 .and_then(|digits| digits.parse().ok()),
         };
-        let Some(number) = number.filter(|&number| number >= 0) else { return Ok(Self::File(path.into())) };
+        // Images link their log files to /dev/stderr.
+        let linked = || Place::find(path, true).ok()?.descriptor.filter(|&(pid, _)| pid == std::process::id());
+        let number = number.filter(|&number| number >= 0).or_else(|| linked().map(|(_, number)| number));
+        let Some(number) = number else { return Ok(Self::File(path.into())) };
         let identity = |number| copy_of(number)?.metadata().map(|file| (file.dev(), file.ino()));
         Ok(Self::Descriptor(if identity(number)? == identity(2)? { 2 } else { number }))
     }
@@ -80,9 +83,8 @@ impl Writer {
         Ok(match destination {
             Destination::File(path) => {
                 let place = Place::find(path, true)?;
-                // Images link their log files to /dev/stderr, and containers name another process's.
+                // Containers name another process's descriptor.
                 match place.descriptor {
-                    Some((pid, number)) if pid == std::process::id() => Self::open(&Destination::Descriptor(number))?,
                     Some((pid, number)) => Self::Plain(open_anew(pid, number)?),
                     None => Self::Plain(place.open(OFlag::O_WRONLY | OFlag::O_APPEND, 0o600)?),
                 }
