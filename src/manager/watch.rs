@@ -1,9 +1,12 @@
 //! Notices when the files of `worker.watch` change. It runs as the tenant, so the master never walks a tenant's tree.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
+
+use walkdir::WalkDir;
 
 use crate::sys::time::Moment;
 
@@ -39,12 +42,22 @@ impl Watch {
             return false;
         }
         let mut hasher = DefaultHasher::new();
-        for path in self.patterns.iter().flat_map(|pattern| glob::glob(pattern)).flatten().flatten() {
-            let state = path.metadata().map(|file| (file.ino(), file.size(), file.ctime(), file.ctime_nsec()));
-            (path, state.ok()).hash(&mut hasher);
-        }
+        // To `glob`, a last `**` stands for directories alone.
+        let matches = self.patterns.iter().flat_map(|pattern| glob::glob(pattern.trim_end_matches("/**")));
+        matches.flatten().flatten().for_each(|path| digest(&path, &mut hasher));
         let now = Moment::now();
         self.next_look = now + SHORTEST_PAUSE.max((now - started) * PAUSE_PER_LOOK);
         std::mem::replace(&mut self.digest, hasher.finish()) != self.digest
+    }
+}
+
+/// A directory stands for the files below it. Hidden ones, such as `.git` and editors' swap files, do not count.
+fn digest(path: &Path, hasher: &mut DefaultHasher) {
+    let entries = WalkDir::new(path).sort_by_file_name().into_iter();
+    let shown = entries.filter_entry(|entry| entry.depth() == 0 || !entry.file_name().as_bytes().starts_with(b"."));
+    for entry in shown.flatten() {
+        if let Some(file) = entry.path().metadata().ok().filter(|file| !file.is_dir()) {
+            (entry.path(), file.ino(), file.size(), file.ctime(), file.ctime_nsec()).hash(hasher);
+        }
     }
 }
