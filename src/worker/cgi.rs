@@ -6,10 +6,11 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::time::Duration;
 
-use super::relay::{self, Program, Progress};
+use super::relay::{self, Outcome, Outlet, Program, Progress};
 use super::script::{self, Found, Rules};
-use super::{Exchange, Worker};
+use super::{Worker, wait_readable};
 use crate::fastcgi::Params;
 use crate::sys::{self, fd, signal};
 
@@ -47,15 +48,15 @@ pub fn serve(worker: &mut Worker) {
         match start(worker) {
             Ok(child) => {
                 let mut running = Running { child, buffer: &mut buffer, has_output: false };
-                if !relay::relay(&mut worker.exchange, &mut running, Vec::new(), worker.pool.stall_timeout) {
+                let outcome = relay::relay(&mut worker.exchange, &mut running, Vec::new(), worker.pool.stall_timeout);
+                if outcome != Outcome::Complete {
                     let _ = running.child.kill();
                     worker.exchange.fail();
                 }
                 // A program may close its output and go on working, as after fastcgi_finish_request().
                 if !matches!(running.child.try_wait(), Ok(Some(_))) {
                     worker.finish_early();
-                    drop(running.child.stderr.take());
-                    let _ = running.child.wait();
+                    running.wait();
                 }
             }
             Err((status, complaint)) => {
@@ -136,6 +137,29 @@ struct Running<'a> {
     has_output: bool,
 }
 
+impl Running<'_> {
+    fn read_errors(&mut self, patience: Duration) -> Option<&[u8]> {
+        let errors = self.child.stderr.as_mut().filter(|errors| wait_readable(&**errors, Some(patience)))?;
+        let count = errors.read(self.buffer).unwrap_or(0);
+        self.child.stderr.take_if(|_| count == 0);
+        (count > 0).then(|| &self.buffer[..count])
+    }
+
+    /// What it says after its reply is the worker's own output. Its children may keep the pipe open for longer.
+    fn wait(&mut self) {
+        self.end_input();
+        while self.child.stderr.is_some() {
+            let has_exited = !matches!(self.child.try_wait(), Ok(None));
+            let errors = self.read_errors(if has_exited { Duration::ZERO } else { relay::LONGEST_NAP });
+            let _ = io::stderr().write_all(errors.unwrap_or_default());
+            if has_exited {
+                break;
+            }
+        }
+        let _ = self.child.wait();
+    }
+}
+
 impl Program for Running<'_> {
     fn encode_input(&self, body: &[u8], out: &mut Vec<u8>) {
         out.extend_from_slice(body);
@@ -153,20 +177,19 @@ impl Program for Running<'_> {
         self.child.stdin.as_ref().map_or(-1, AsRawFd::as_raw_fd)
     }
 
-    fn read_output(&mut self, exchange: &mut Exchange) -> Progress {
-        if let Some(errors) = self.child.stderr.as_mut().filter(|errors| fd::is_readable(errors)) {
-            match errors.read(self.buffer) {
-                Ok(count @ 1..) => exchange.write_error(&self.buffer[..count]),
-                _ => self.child.stderr = None,
-            }
-            return Progress::Some;
+    fn read_output(&mut self, outlet: &mut Outlet) -> Progress {
+        // Looking at the output first means that errors written before its end are not missed.
+        let has_output = self.child.stdout.as_ref().is_some_and(fd::is_readable);
+        if let Some(errors) = self.read_errors(Duration::ZERO) {
+            outlet.write_error(errors);
+            return Progress::Partial;
         }
-        match self.child.stdout.as_mut().filter(|output| fd::is_readable(output)).map(|output| output.read(self.buffer))
-        {
-            None => Progress::None,
-            Some(Ok(count @ 1..)) if exchange.relay_output(&self.buffer[..count]) => {
+        match self.child.stdout.as_mut().filter(|_| has_output).map(|output| output.read(self.buffer)) {
+            None => Progress::Partial,
+            Some(Ok(count @ 1..)) => {
+                outlet.write(&self.buffer[..count]);
                 self.has_output = true;
-                Progress::Some
+                Progress::Partial
             }
             Some(Ok(0)) if self.has_output => Progress::Complete,
             Some(_) => Progress::Failed,
@@ -182,6 +205,6 @@ impl Program for Running<'_> {
 
     /// The end of its output says when a CGI program is done.
     fn check_alive(&mut self) -> Progress {
-        Progress::None
+        Progress::Partial
     }
 }

@@ -7,14 +7,15 @@ use std::io;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
-use std::process::{Child, Command};
+use std::process::{Child, Command, ExitStatus};
 use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::relay::{self, Program, Progress};
+use super::relay::{self, Outcome, Outlet, Program, Progress};
 use super::{Exchange, Worker, script, wait_readable};
+use crate::config::Level;
 use crate::fastcgi::record::{self, HEADER_LENGTH, Header};
 use crate::sys::time::Moment;
 use crate::sys::{self, Context, fd, process, signal, socket, would_block};
@@ -27,7 +28,7 @@ const GLANCE: Duration = Duration::from_millis(2);
 
 pub fn serve(worker: &mut Worker, command: &[String]) -> Result<(), String> {
     let mut backend = Backend::start(command)?;
-    backend.wait_until_ready()?;
+    backend.probe()?;
     while worker.next_job().is_some() {
         let exchange = &mut worker.exchange;
         let script = exchange.params.get(b"SCRIPT_FILENAME").unwrap_or_default();
@@ -39,9 +40,20 @@ pub fn serve(worker: &mut Worker, command: &[String]) -> Result<(), String> {
         }
         let stream = backend.connect()?;
         let mut call = Call { backend: &mut backend, stream, filled: 0, restarted: false };
-        if !relay::relay(exchange, &mut call, head(exchange), worker.pool.stall_timeout) {
-            // The program may still be at work on it, and would keep the next request waiting.
+        let outcome = relay::relay(exchange, &mut call, head(exchange), worker.pool.stall_timeout);
+        if outcome == Outcome::Failed {
             exchange.fail();
+            worker.finish_early();
+            if let Some(status) = call.backend.wait_for_exit(10 * GLANCE) {
+                worker.log(Level::Warning, format!("{} exited {}", command[0], process::describe_exit(status)));
+            }
+            // Closing the connection first would let it take half a body for the whole.
+            call.backend.stop();
+            break;
+        }
+        drop(call);
+        // A program that is still at work on that reply would keep the next request waiting.
+        if outcome == Outcome::Abandoned && backend.probe() != Ok(true) {
             break;
         }
     }
@@ -78,7 +90,9 @@ struct Backend<'a> {
 
 fn spawn(command: &[String], listener: &UnixListener) -> Result<Child, String> {
     let (program, arguments) = command.split_first().ok_or("worker.command is empty")?;
-    let spawn = || Command::new(program).args(arguments).stdin(OwnedFd::from(listener.try_clone()?)).spawn();
+    let mut command = Command::new(program);
+    process::end_with_parent(command.args(arguments));
+    let spawn = || command.stdin(OwnedFd::from(listener.try_clone()?)).spawn();
     signal::with_none_blocked(spawn).context(|| format!("cannot run {program}"))
 }
 
@@ -95,7 +109,8 @@ impl<'a> Backend<'a> {
         UnixStream::connect(&self.address.path).context(|| format!("cannot reach {}", self.command[0]))
     }
 
-    fn wait_until_ready(&mut self) -> Result<(), String> {
+    /// Says whether the program answers in time. An error means that it has exited.
+    fn probe(&mut self) -> Result<bool, String> {
         let (stream, deadline, mut question) = (self.connect()?, Moment::now() + START_TIME, Vec::new());
         record::put(&mut question, record::GET_VALUES, 0, b"\x0f\0FCGI_MPXS_CONNS");
         let _ = socket::send(&stream, &question);
@@ -109,23 +124,32 @@ impl<'a> Backend<'a> {
             }
         }
         // Closing with the answer unread would look like a reset to the program.
-        let _ = socket::receive(&stream, &mut self.buffer);
-        Ok(())
+        Ok(!socket::receive(&stream, &mut self.buffer).is_err_and(|error| would_block(&error)))
+    }
+
+    fn wait_for_exit(&mut self, patience: Duration) -> Option<ExitStatus> {
+        let deadline = Moment::now() + patience;
+        while matches!(self.child.try_wait(), Ok(None)) && Moment::now() < deadline {
+            std::thread::sleep(GLANCE);
+        }
+        self.child.try_wait().ok()?
+    }
+
+    fn stop(&mut self) {
+        if let Ok(None) = self.child.try_wait() {
+            let _ = kill(Pid::from_raw(self.child.id() as i32), Signal::SIGTERM);
+        }
+        // libfcgi notes the signal and goes on waiting for a connection, unless its socket stops listening.
+        socket::shutdown(&self.listener, std::net::Shutdown::Both);
+        if self.wait_for_exit(STOP_TIME).is_none() {
+            let _ = self.child.kill();
+        }
     }
 }
 
 impl Drop for Backend<'_> {
     fn drop(&mut self) {
-        if let Ok(None) = self.child.try_wait() {
-            let _ = kill(Pid::from_raw(self.child.id() as i32), Signal::SIGTERM);
-        }
-        let deadline = Moment::now() + STOP_TIME;
-        while matches!(self.child.try_wait(), Ok(None)) && Moment::now() < deadline {
-            // libfcgi notes the signal and goes on waiting for a connection, unless its socket stops listening.
-            socket::shutdown(&self.listener, std::net::Shutdown::Both);
-            std::thread::sleep(GLANCE);
-        }
-        let _ = self.child.kill();
+        self.stop();
     }
 }
 
@@ -176,19 +200,19 @@ impl Program for Call<'_, '_> {
         self.stream.as_raw_fd()
     }
 
-    fn read_output(&mut self, exchange: &mut Exchange) -> Progress {
+    fn read_output(&mut self, outlet: &mut Outlet) -> Progress {
         let buffer = &mut self.backend.buffer;
         match socket::receive(&self.stream, &mut buffer[self.filled..]) {
             Ok(count @ 1..) => self.filled += count,
-            Err(error) if would_block(&error) => return Progress::None,
+            Err(error) if would_block(&error) => return Progress::Partial,
             _ => return Progress::Failed,
         }
         let mut rest = &buffer[..self.filled];
         while let Some(header) = Header::parse(rest).filter(|header| header.record_length() <= rest.len()) {
             let content = &rest[HEADER_LENGTH..][..header.content];
             match header.kind {
-                record::STDOUT if !exchange.relay_output(content) => return Progress::Failed,
-                record::STDERR => exchange.write_error(content),
+                record::STDOUT => outlet.write(content),
+                record::STDERR => outlet.write_error(content),
                 record::END_REQUEST => return Progress::Complete,
                 _ => {}
             }
@@ -197,7 +221,7 @@ impl Program for Call<'_, '_> {
         let left = rest.len();
         buffer.copy_within(self.filled - left..self.filled, 0);
         self.filled = left;
-        Progress::Some
+        Progress::Partial
     }
 
     fn output_fds(&self) -> [RawFd; 2] {
@@ -208,12 +232,12 @@ impl Program for Call<'_, '_> {
     fn check_alive(&mut self) -> Progress {
         let backend = &mut *self.backend;
         if matches!(backend.child.try_wait(), Ok(None)) || !fd::is_readable(&backend.listener) {
-            return Progress::None;
+            return Progress::Partial;
         }
         match (!std::mem::replace(&mut self.restarted, true)).then(|| spawn(backend.command, &backend.listener)) {
             Some(Ok(child)) => {
                 backend.child = child;
-                Progress::None
+                Progress::Partial
             }
             _ => Progress::Failed,
         }

@@ -1,8 +1,10 @@
 //! Moves a request's body to another program and that program's output back, both at once and in constant memory.
 
-use std::io;
+use std::io::{self, Read, Seek, Write};
 use std::os::fd::{AsRawFd, RawFd};
 use std::time::Duration;
+
+use tempfile::SpooledTempFile;
 
 use super::{Exchange, Unread};
 use crate::sys::time::Moment;
@@ -10,14 +12,67 @@ use crate::sys::{fd, would_block};
 
 pub const CHUNK: usize = 32 * 1024;
 /// The longest that a program's exit goes unnoticed.
-const LONGEST_NAP: Duration = Duration::from_millis(100);
+pub const LONGEST_NAP: Duration = Duration::from_millis(100);
+/// A client that sends nothing for this long may be waiting for the output that is held back.
+const HOLD_TIME: Duration = Duration::from_secs(1);
+const MAX_HELD_IN_MEMORY: usize = 256 * 1024;
+const MAX_HELD: usize = 1 << 30;
+
+#[derive(PartialEq)]
+pub enum Outcome {
+    Complete,
+    /// The program had the whole request, but nobody takes its reply.
+    Abandoned,
+    Failed,
+}
 
 pub enum Progress {
-    Some,
-    None,
+    Partial,
     /// The reply is whole.
     Complete,
     Failed,
+}
+
+/// Where a program's output goes. It is held back while the body flows in, because nginx stops sending a body once
+/// it has the reply's headers, and programs such as `git http-backend` write those first.
+pub struct Outlet<'a> {
+    exchange: &'a mut Exchange,
+    held: Option<(SpooledTempFile, usize)>,
+}
+
+impl Outlet<'_> {
+    pub fn write(&mut self, bytes: &[u8]) {
+        if let Some((spool, length)) = &mut self.held
+            && *length < MAX_HELD
+            && spool.write_all(bytes).is_ok()
+        {
+            *length += bytes.len();
+        } else {
+            self.release();
+            self.exchange.relay_output(bytes);
+        }
+    }
+
+    pub fn write_error(&mut self, bytes: &[u8]) {
+        self.exchange.write_error(bytes);
+    }
+
+    fn has_held(&self) -> bool {
+        self.held.as_ref().is_some_and(|(_, length)| *length > 0)
+    }
+
+    fn release(&mut self) {
+        let Some((mut spool, mut left @ 1..)) = self.held.take() else { return };
+        let (mut buffer, rewound) = (vec![0; left.min(2 * CHUNK)], spool.rewind().is_ok());
+        while left > 0 {
+            let piece = &mut buffer[..left.min(2 * CHUNK)];
+            if !(rewound && spool.read_exact(piece).is_ok() && self.exchange.relay_output(piece)) {
+                self.exchange.fail();
+                return self.exchange.end_reply();
+            }
+            left -= piece.len();
+        }
+    }
 }
 
 /// The program at the other end. None of its methods may block.
@@ -28,68 +83,82 @@ pub trait Program {
     fn end_input(&mut self);
     fn input_fd(&self) -> RawFd;
     /// Passes on the output that is there.
-    fn read_output(&mut self, exchange: &mut Exchange) -> Progress;
+    fn read_output(&mut self, outlet: &mut Outlet) -> Progress;
     /// A negative number stands for none.
     fn output_fds(&self) -> [RawFd; 2];
     /// Called when nothing has happened for a while.
     fn check_alive(&mut self) -> Progress;
 }
 
-/// Says whether the program gave a whole reply. `input` goes to it ahead of the body.
+/// `input` goes to the program ahead of the body.
 pub fn relay(
     exchange: &mut Exchange,
     program: &mut impl Program,
     mut input: Vec<u8>,
     stall_timeout: Option<Duration>,
-) -> bool {
-    let (mut body_ended, mut nap, mut last_body) = (false, Duration::from_millis(4), Moment::now());
+) -> Outcome {
+    let mut outlet = Outlet { exchange, held: Some((SpooledTempFile::new(MAX_HELD_IN_MEMORY), 0)) };
+    let (mut body_ended, mut is_deaf) = (false, false);
+    let (mut nap, mut last_body) = (Duration::from_millis(4), Moment::now());
     loop {
         let mut wants_body = false;
         while !body_ended && !wants_body && input.len() < CHUNK {
-            match exchange.poll_body(CHUNK, |bytes| program.encode_input(bytes, &mut input)) {
+            match outlet.exchange.poll_body(CHUNK, |bytes| program.encode_input(bytes, &mut input)) {
                 Ok(0) => {
                     program.encode_input(&[], &mut input);
                     body_ended = true;
                 }
                 Ok(_) => last_body = Moment::now(),
                 Err(Unread::NotYet) if stall_timeout.is_some_and(|limit| Moment::now() - last_body > limit) => {
-                    exchange.give_up_body(false);
+                    outlet.exchange.give_up_body(false);
                 }
                 Err(Unread::NotYet) => wants_body = true,
-                Err(Unread::CutShort) => return false,
+                Err(Unread::CutShort) => return Outcome::Failed,
             }
         }
         if !input.is_empty() {
-            match program.write_input(&input) {
+            match if is_deaf { Ok(input.len()) } else { program.write_input(&input) } {
                 Ok(count) => drop(input.drain(..count)),
                 Err(error) if would_block(&error) => {}
                 // The program has stopped reading, and may still reply.
-                Err(_) => (input, body_ended) = (Vec::new(), true),
+                Err(_) => (input, is_deaf) = (Vec::new(), true),
             }
             last_body = Moment::now();
         }
         if body_ended && input.is_empty() {
             program.end_input();
         }
+        if body_ended || outlet.has_held() && Moment::now() - last_body > HOLD_TIME {
+            outlet.release();
+        }
+        if !outlet.exchange.flush() || !outlet.exchange.is_open() {
+            return if body_ended && input.is_empty() { Outcome::Abandoned } else { Outcome::Failed };
+        }
 
         let entry = |fd, events| libc::pollfd { fd, events, revents: 0 };
-        let client =
-            exchange.connection.as_ref().filter(|_| wants_body).map_or(-1, |connection| connection.fd.as_raw_fd());
-        let writer = if input.is_empty() && (body_ended || wants_body) { -1 } else { program.input_fd() };
+        let client = outlet.exchange.connection.as_ref().filter(|_| wants_body);
+        let client = client.map_or(-1, |connection| connection.fd.as_raw_fd());
+        let writer = if input.is_empty() { -1 } else { program.input_fd() };
+        let has_more = input.is_empty() && !body_ended && !wants_body;
         let [output, errors] = program.output_fds().map(|fd| entry(fd, libc::POLLIN));
         let mut entries = [output, errors, entry(client, libc::POLLIN), entry(writer, libc::POLLOUT)];
-        let mut progress = Progress::None;
-        if matches!(fd::poll(&mut entries, Some(nap)), Ok(0)) {
+        let mut progress = Progress::Partial;
+        if matches!(fd::poll(&mut entries, Some(if has_more { Duration::ZERO } else { nap })), Ok(0)) && !has_more {
             nap = (nap * 2).min(LONGEST_NAP);
             progress = program.check_alive();
         } else if entries[0].revents | entries[1].revents != 0 {
-            progress = program.read_output(exchange);
+            progress = program.read_output(&mut outlet);
         }
         match progress {
-            Progress::Some if !exchange.flush() => return false,
-            Progress::Some | Progress::None => {}
-            Progress::Complete => return true,
-            Progress::Failed => return false,
+            Progress::Partial => {}
+            Progress::Complete => {
+                if outlet.has_held() {
+                    outlet.exchange.discard_body();
+                }
+                outlet.release();
+                return Outcome::Complete;
+            }
+            Progress::Failed => return Outcome::Failed,
         }
     }
 }
