@@ -7,6 +7,8 @@ mod differential;
 mod engine;
 mod faults;
 mod hardening;
+mod kinds;
+mod monitoring;
 mod overload;
 mod php_versions;
 mod protocol;

@@ -1,0 +1,161 @@
+//! The ways in which a resident worker's request, or its boot, can end.
+
+use testbed::fastcgi::STDOUT;
+use testbed::http::FORM;
+use testbed::{Server, until};
+
+use super::{Scripted, gate, resident, resident_script};
+use crate::fpm;
+
+fn pid(server: &Server) -> String {
+    server.eval("echo getmypid();").ok()
+}
+
+#[test]
+fn an_exception_gives_500_and_keeps_the_worker() {
+    for display in ["on", "off"] {
+        let server = resident("class Loud { function __destruct() { echo 'destructed'; } }")
+            .pool(&format!("php_flag[display_errors] = {display}\nphp_flag[log_errors] = on"))
+            .start();
+        let before = pid(&server);
+        for code in ["throw new Exception('oops');", "oops();", "oops oops", "(new Fiber(fn () => oops()))->start();"] {
+            let reply = server.eval(code);
+            assert_eq!((reply.status, reply.text().contains("oops")), (500, display == "on"), "{reply:?}");
+            assert!(reply.stderr.contains("oops") || display == "on", "{reply:?}");
+        }
+        server.eval("ob_start(fn () => throw new Exception); echo 1;");
+        assert_eq!(server.eval("new Loud;").ok(), "destructed");
+        assert_eq!(pid(&server), before);
+    }
+}
+
+#[test]
+fn exit_and_fatal_errors_end_the_reply_and_boot_again() {
+    let server = resident("").pool("php_flag[log_errors] = on\nphp_flag[display_errors] = off").start();
+    let mut connection = server.connect();
+    for (code, status, text) in [
+        ("http_response_code(201); ob_start(); echo 'bye'; exit(3);", 201, "bye"),
+        ("register_shutdown_function(fn () => print 'last'); exit;", 200, "last"),
+        ("(new Fiber(fn () => exit('in a fiber')))->start();", 200, "in a fiber"),
+        ("trigger_error('fatal', E_USER_ERROR);", 500, "fatal"),
+        ("ini_set('memory_limit', '8M'); for ($a = []; ; $a[] = str_repeat('x', 9999));", 500, "Allowed memory size"),
+        ("set_time_limit(1); for (;;);", 500, "Maximum execution time"),
+    ] {
+        let before = pid(&server);
+        let reply = connection.request(&server.code(code).post(FORM, "a=1").keep_alive());
+        assert!(reply.status == status && (reply.text() + &reply.stderr).contains(text), "{code}: {reply:?}");
+        assert_ne!(pid(&server), before);
+    }
+}
+
+#[test]
+fn a_time_limit_from_the_boot_starts_anew_for_each_request() {
+    let server = resident(
+        "set_time_limit(1);
+        function cpu() { $use = getrusage(); return $use['ru_utime.tv_sec'] + $use['ru_stime.tv_sec']
+            + ($use['ru_utime.tv_usec'] + $use['ru_stime.tv_usec']) / 1e6; }",
+    )
+    .start();
+    for _ in 0..2 {
+        server.eval("for ($end = cpu() + 0.6; cpu() < $end;);").ok();
+    }
+    server.eval("set_time_limit(0);").ok();
+    assert_eq!(server.eval("for (;;);").status, 500);
+}
+
+#[test]
+fn the_reply_is_complete_before_later_work() {
+    let (inside, after) = (gate("inside"), gate("after"));
+    let server = resident_script(&format!(
+        "while (fpm_handle_request(fn () => eval(getenv('CODE')))) {{ if ($_GET) {{ {after} }} }}"
+    ))
+    .start();
+    let code = format!(
+        "echo 'a'; $r = [frankenphp_finish_request(), fastcgi_finish_request()]; echo 'b'; {inside} $GLOBALS['r'] = $r;"
+    );
+    assert_eq!(server.eval(&code).ok(), "a");
+    server.wait_at("inside");
+    assert_eq!(server.report("www")["workers"][0]["state"], "finishing");
+    server.open("inside");
+    let request = server.code("echo json_encode($GLOBALS['r']);").param("QUERY_STRING", "linger");
+    assert_eq!(server.send(&request).ok(), "[true,false]");
+    server.wait_at("after");
+}
+
+#[test]
+fn fibers_work_across_requests_and_around_the_loop() {
+    let server = resident_script(
+        "$counter = new Fiber(function () { for ($n = 1; ; $n++) { echo $n, $_GET['a']; Fiber::suspend(); } });
+        (new Fiber(function () use ($counter) {
+            while (fpm_handle_request(fn () => $counter->isStarted() ? $counter->resume() : $counter->start())) {}
+        }))->start();",
+    )
+    .start();
+    assert_eq!(["/?a=x", "/?a=y"].map(|target| server.get(target).ok()), ["1x", "2y"]);
+}
+
+#[test]
+fn a_client_that_leaves_costs_no_worker() {
+    let server = resident("").start();
+    let before = pid(&server);
+    let code =
+        "while (!connection_aborted()) { echo str_repeat('x', 9999); flush(); } $GLOBALS['noticed'] = 'noticed';";
+    let mut connection = server.begin(&server.code(code));
+    assert_eq!(connection.record().unwrap().unwrap().kind, STDOUT);
+    drop(connection);
+    assert_eq!(
+        server.eval("echo $GLOBALS['noticed'], connection_status(), getmypid();").ok(),
+        format!("noticed0{before}")
+    );
+}
+
+#[test]
+fn half_a_body_is_never_taken_for_the_whole() {
+    let server = resident("").start();
+    let code = "file_get_contents('php://input'); touch('{dir}/tmp/ran');";
+    for (method, status) in [("POST", 400), ("PUT", 500)] {
+        let request =
+            server.code(code).post(FORM, "a=1").param("CONTENT_LENGTH", "100").param("REQUEST_METHOD", method);
+        assert_eq!(server.send(&request).status, status);
+        assert_eq!(server.eval("echo count($_POST);").ok(), "0");
+    }
+    assert!(!server.path("tmp/ran").exists());
+}
+
+#[test]
+fn the_loop_function_throws_where_it_cannot_work() {
+    let code = "try { fpm_handle_request('time'); } catch (RuntimeException $error) { echo $error->getMessage(); }";
+    assert!(fpm().script("a.php", code).start().get("/a.php").ok().contains("worker.kind = resident"));
+    assert!(resident("").start().eval(code).ok().contains("its own callback"));
+}
+
+#[test]
+fn a_script_that_cannot_boot_fails_the_start() {
+    for (script, reason) in [("throw new Exception('no database');", "no database"), ("", "before it called")] {
+        let server = resident_script(script).spawn();
+        assert!(!server.wait().success());
+        assert!(server.log().contains(reason), "{}", server.log());
+    }
+}
+
+#[test]
+fn a_script_that_cannot_boot_fails_the_reload_and_the_old_one_serves_on() {
+    let server = resident("").start();
+    let before = pid(&server);
+    server.script("worker.php", "not PHP");
+    let reload = server.run(&["reload"]);
+    assert!(reload.code != Some(0) && reload.stderr.contains("syntax error"), "{reload:?}");
+    assert_eq!(pid(&server), before);
+}
+
+#[test]
+fn a_worker_takes_no_request_until_it_has_booted() {
+    let server = resident("").start();
+    let before = pid(&server);
+    server.script("worker.php", &format!("{} while (fpm_handle_request(fn () => print 'new')) {{}}", gate("boot")));
+    server.signal(testbed::Signal::SIGUSR2);
+    server.wait_at("boot");
+    assert!((0..20).all(|_| pid(&server) == before));
+    server.open("boot");
+    until("the new script serves", || pid(&server) == "new");
+}
