@@ -21,7 +21,9 @@ pub struct Handover {
     pub channel: RawFd,
     /// Each listener, and whether it is the master's to remove.
     pub listeners: Vec<(RawFd, bool)>,
-    /// The channel to the process that speaks to systemd for this one, if an earlier upgrade has failed.
+    /// Whether an earlier upgrade has failed, so that a parent passes signals on to this process.
+    pub is_relayed_to: bool,
+    /// The channel to that parent, if it speaks to systemd for this process.
     pub stand_in: Option<RawFd>,
 }
 
@@ -31,6 +33,7 @@ pub const HANDOVER_VERSION: u32 = 1;
 pub struct Inheritance {
     pub(super) listeners: Vec<Inherited>,
     pub(super) predecessor: Option<Predecessor>,
+    pub(super) is_relayed_to: bool,
     pub(super) notifier: Notifier,
 }
 
@@ -50,13 +53,14 @@ impl Inheritance {
         for list in names.map_while(|name| take_variable(&name)) {
             listeners.extend(list.split(',').filter_map(|entry| Some((entry.rsplit_once('=')?.1.parse().ok()?, true))));
         }
-        let (mut predecessor, mut stand_in) = (None, None);
+        let (mut predecessor, mut is_relayed_to, mut stand_in) = (None, false, None);
         if let Some(text) = take_variable(UPGRADE_VARIABLE) {
             let handover: Handover =
                 serde_json::from_str(&text).map_err(|error| format!("cannot read {UPGRADE_VARIABLE}: {error}"))?;
             let channel = fd::inherit(handover.channel).context(|| "cannot reach the previous master".into())?;
             predecessor = Some(Predecessor::new(handover.pid, Channel::nonblocking(channel)));
             listeners.extend(handover.listeners);
+            is_relayed_to = handover.is_relayed_to;
             stand_in = handover.stand_in.and_then(|number| fd::inherit(number).ok()).map(Channel::nonblocking);
         }
         listeners.sort_unstable();
@@ -66,6 +70,7 @@ impl Inheritance {
         Ok(Self {
             listeners: listeners.into_iter().filter(|(number, _)| *number > 2).filter_map(inherit).collect(),
             predecessor,
+            is_relayed_to,
             notifier: Notifier::new(stand_in),
         })
     }

@@ -257,7 +257,7 @@ pub fn run(
         pending_reloads: Pending::default(),
         reloads_succeeded: 0,
         reloads_failed: 0,
-        succession: Succession::new(inheritance.predecessor.take()),
+        succession: Succession::new(inheritance),
         shutdown: Shutdown::NotAsked,
         connections_need_review: false,
         on_ready: Some(on_ready),

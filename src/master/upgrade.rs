@@ -13,7 +13,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use super::inheritance::{HANDOVER_VERSION, Handover, UPGRADE_VARIABLE};
+use super::inheritance::{HANDOVER_VERSION, Handover, Inheritance, UPGRADE_VARIABLE};
 use super::pid_file::PidFile;
 use super::policy::shutdown::Event;
 use super::pool::Job;
@@ -85,7 +85,7 @@ pub struct Succession {
     successor: Option<Channel>,
     /// What the successor serves, once it is ready.
     passed_on: Option<HashSet<String>>,
-    /// This process is the child of an upgrade, so its parent passes signals on to it.
+    /// This process was forked for an upgrade, so its parent passes signals on to it.
     pub is_relayed_to: bool,
     /// The predecessor's listeners that this master has no use for.
     pub unwanted: Vec<RawFd>,
@@ -94,8 +94,12 @@ pub struct Succession {
 }
 
 impl Succession {
-    pub fn new(predecessor: Option<Predecessor>) -> Self {
-        Self { predecessor, ..Self::default() }
+    pub fn new(inheritance: &mut Inheritance) -> Self {
+        Self {
+            predecessor: inheritance.predecessor.take(),
+            is_relayed_to: inheritance.is_relayed_to,
+            ..Self::default()
+        }
     }
 
     pub fn has_predecessor(&self) -> bool {
@@ -193,7 +197,15 @@ impl Master {
             listeners.iter().map(|(number, _)| *number).chain([channel.as_raw_fd()]).chain(stand_in).collect();
         kept.iter().for_each(|&number| drop(fd::with_number(number, |fd| fd::keep_across_exec(fd))));
         kept.extend(to_systemd.filter(|_| stand_in.is_none()).into_iter().chain([program.file.as_raw_fd()]));
-        let handover = Handover { version: HANDOVER_VERSION, pid, channel: channel.as_raw_fd(), listeners, stand_in };
+        let is_relayed_to = self.succession.is_relayed_to;
+        let handover = Handover {
+            version: HANDOVER_VERSION,
+            pid,
+            channel: channel.as_raw_fd(),
+            listeners,
+            is_relayed_to,
+            stand_in,
+        };
         process::start_afresh(&kept, || {
             self.launcher.restore_limit();
             let variable = format!("{UPGRADE_VARIABLE}={}", serde_json::json!(handover));

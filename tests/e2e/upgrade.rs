@@ -171,6 +171,7 @@ fn the_old_master_serves_on_if_the_new_one_fails_after_the_exec() {
 fn term_to_every_process_still_drains_after_a_failed_upgrade() {
     let mut server = site().start();
     fail_after_exec(&mut server);
+    server.run(&["upgrade"]).success();
     let held = server.hold();
     process::signal(server.read("fpm.pid").parse().unwrap(), Signal::SIGTERM);
     server.wait_for_log("Terminating ...");
