@@ -21,7 +21,7 @@ demo:
 # poll takes the path on which the master hands each request to a worker; epoll mostly does not.
 test:
 	scripts/install-deps build php-test web-servers wordpress workers monitoring systemd
-	$(CARGO) test --workspace --locked
+	$(CARGO) test --workspace --locked --no-fail-fast
 	FPM_TEST_MECHANISM=poll $(CARGO) test --workspace --locked --test e2e
 
 # Runs the tests that depend on the PHP version against Debian 13's PHP 8.4, in a chroot at DIR.
