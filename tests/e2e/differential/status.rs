@@ -67,7 +67,8 @@ fn the_numbers_agree() {
         let mut status = server.request("/status?json&full").send_to(&server.socket("status.sock")).unwrap().json();
         let mut process = status["processes"][0].take();
         assert_eq!(process["pid"], server.workers("www")[0]);
-        for varying in ["start time", "start since", "pid", "request duration", "last request cpu", "memory peak"] {
+        // The first request may have waited for the worker to start, which only fpm counts.
+        for varying in ["max listen queue", "start time", "start since", "pid", "request duration", "last request cpu", "memory peak"] {
             for fields in [&mut status, &mut process] {
                 fields.as_object_mut().unwrap().shift_remove(varying);
             }
@@ -130,7 +131,7 @@ fn the_listen_queue_is_counted_on_unix_sockets() {
 fn fpm_get_status_has_the_same_keys_and_values() {
     let code = "$status = fpm_get_status();
         array_walk_recursive($status, function (&$value, $key) {
-            if (preg_match('/^start-|^pid$|duration|peak/', $key)) $value = gettype($value);
+            if (preg_match('/^start-|^pid$|duration|peak|max-listen/', $key)) $value = gettype($value);
         });
         var_export($status);";
     let look = php(code, &["QUERY_STRING=a=1", "HTTP_AUTHORIZATION=Basic dXNlcjp4"]);
