@@ -7,8 +7,10 @@
 
 #include "shim.h"
 
+#include <ext/standard/basic_functions.h>
 #include <ext/standard/php_filestat.h>
 #include <zend_exceptions.h>
+#include <zend_smart_str.h>
 
 #if HAVE_PHP_SESSION && !defined(COMPILE_DL_SESSION)
 #include <ext/session/php_session.h>
@@ -66,6 +68,11 @@ static void end_session(void)
 	PS(mod_user_class_name) = handler_class;
 	PS(auto_start) = false;
 	start_module(session_module);
+	zval *id = zend_get_constant_str(ZEND_STRL("SID"));
+	if (id) {
+		zval_ptr_dtor(id);
+		ZVAL_EMPTY_STRING(id);
+	}
 #else
 	stop_module(session_module);
 #endif
@@ -80,6 +87,19 @@ static void begin_session(const struct request *request)
 #else
 	start_module(session_module);
 #endif
+}
+
+/* It starts its output handler only once, unless it is made inactive. */
+static void end_url_rewriter(url_adapt_state_ex_t *state)
+{
+	if (state->active) {
+		smart_str *texts[] = { &state->result, &state->buf, &state->tag, &state->arg, &state->val, &state->attr_val,
+			&state->url_app, &state->form_app };
+		for (size_t index = 0; index < sizeof texts / sizeof *texts; index++) {
+			smart_str_free(texts[index]);
+		}
+		state->active = false;
+	}
 }
 
 static ssize_t read_nothing(php_stream *stream, char *buffer, size_t length)
@@ -125,6 +145,8 @@ void close_cycle(void)
 	zval_ptr_dtor(&SG(callback_func));
 	ZVAL_UNDEF(&SG(callback_func));
 	report_exception();
+	end_url_rewriter(&BG(url_adapt_session_ex));
+	end_url_rewriter(&BG(url_adapt_output_ex));
 	close_body();
 	/* Rust discards what is left of the body, without copying it. */
 	SG(post_read) = 1;
