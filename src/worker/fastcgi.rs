@@ -15,7 +15,6 @@ use nix::unistd::Pid;
 
 use super::relay::{self, Outcome, Outlet, Program, Progress};
 use super::{Exchange, Worker, script, wait_readable};
-use crate::config::Level;
 use crate::fastcgi::record::{self, HEADER_LENGTH, Header};
 use crate::sys::time::Moment;
 use crate::sys::{self, Context, fd, process, signal, socket, would_block};
@@ -45,7 +44,7 @@ pub fn serve(worker: &mut Worker, command: &[String]) -> Result<(), String> {
             exchange.fail();
             worker.finish_early();
             if let Some(status) = call.backend.wait_for_exit(10 * GLANCE) {
-                worker.log(Level::Warning, format!("{} exited {}", command[0], process::describe_exit(status)));
+                return Err(format!("{} exited {} during a request", command[0], process::describe_exit(status)));
             }
             // Closing the connection first would let it take half a body for the whole.
             call.backend.stop();
