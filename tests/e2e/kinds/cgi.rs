@@ -88,6 +88,15 @@ fn a_program_ends_when_its_client_leaves_or_its_body_is_cut_short() {
 }
 
 #[test]
+fn a_program_ends_with_its_worker() {
+    let server = with_script("a", "echo $$ > {dir}/tmp/a.in; exec sleep 600").start();
+    let _connection = server.begin(&server.request("/a"));
+    let pid = server.wait_at("a");
+    process::signal(process::Process::find(pid).unwrap().parent, testbed::Signal::SIGKILL);
+    until("the program has gone", || !process::is_alive(pid));
+}
+
+#[test]
 fn git_clones_and_pushes_through_nginx() {
     let server = fpm()
         .ini("[www]\nlisten = {listen}\npm = ondemand\npm.max_children = 2\nworker.kind = cgi")

@@ -140,12 +140,14 @@ fn a_script_that_cannot_boot_fails_the_start() {
 
 #[test]
 fn a_script_that_cannot_boot_fails_the_reload_and_the_old_one_serves_on() {
-    let server = resident("").start();
-    let before = pid(&server);
-    server.script("worker.php", "not PHP");
-    let reload = server.run(&["reload"]);
-    assert!(reload.code != Some(0) && reload.stderr.contains("syntax error"), "{reload:?}");
-    assert_eq!(pid(&server), before);
+    for mode in super::lifecycle::MODES {
+        let server = resident("").pool(mode).pool("pm.max_children = 1\npm.process_idle_timeout = 1h").start();
+        let before = pid(&server);
+        server.script("worker.php", "not PHP");
+        let reload = server.run(&["reload"]);
+        assert!(reload.code != Some(0) && reload.stderr.contains("syntax error"), "{reload:?}");
+        assert_eq!(pid(&server), before);
+    }
 }
 
 #[test]

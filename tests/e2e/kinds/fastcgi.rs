@@ -13,6 +13,7 @@ const PERL: &str = r#"use FCGI;
     while ($request->Accept >= 0) {
         kill 'KILL', $$ if $ENV{QUERY_STRING} eq 'crash';
         print STDERR 'note';
+        print "Status: 413 Too Large\r\n\r\n" and next if $ENV{QUERY_STRING} eq 'refuse';
         print "Status: 201 Created\r\nX-Pid: $$\r\n\r\n";
         print 'x' x 9999 for 1 .. ($ENV{QUERY_STRING} eq 'long' ? 999 : 0);
         print $piece while read STDIN, $piece, 8192;
@@ -81,6 +82,14 @@ fn no_request_is_lost_when_the_program_exits_by_itself() {
         clients.into_iter().flat_map(|client| client.join().unwrap()).collect()
     });
     assert!(pids.len() >= 12, "{pids:?}");
+}
+
+#[test]
+fn a_program_may_answer_without_reading_the_body() {
+    let server = perl().start();
+    let (before, nginx) = (program(&server), Nginx::builder(&server).keep_alive(2).start());
+    assert_eq!(nginx.post("/a.php?refuse", "a/b", vec![0; 5 << 20]).status, 413);
+    assert_eq!(program(&server), before);
 }
 
 #[test]

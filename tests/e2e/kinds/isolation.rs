@@ -26,7 +26,7 @@ fn the_next_request_finds_what_the_first_found() {
     let server = resident("").pool("php_value[variables_order] = EGPCS").start();
     let upload = multipart(&[("p", "secret")], "file", "secret.txt", b"secret");
     let clean = server.eval(STATE);
-    clean.json();
+    assert!(clean.json()[7].get("CODE").is_none(), "a param is in $_ENV: {clean:?}");
     for request in [
         secretive(&server, STATE).post(FORM, "p=secret"),
         secretive(&server, STATE).post(MULTIPART, upload),
@@ -193,6 +193,39 @@ fn sessions_stay_apart_with_every_kind_of_handler() {
         assert_eq!(replies.map(|reply| reply.ok() + &reply.stderr), ["1", "1", "2", "3"], "{boot} {start}");
         let files = std::fs::read_dir(server.path("tmp")).unwrap().count();
         assert_eq!(files, if in_memory { 0 } else { 2 }, "{auto_start} {boot} {start}");
+    }
+}
+
+#[test]
+fn links_are_rewritten_with_the_requests_own_values() {
+    let settings = "php_flag[session.use_only_cookies] = off\nphp_flag[session.use_trans_sid] = on";
+    let server = resident("").pool(settings).pool("php_value[url_rewriter.tags] = \"a=href\"").start();
+    let link = |code: &str| server.eval(&format!("{code} echo '<a href=\"/\">';")).ok();
+    for id in ["one", "two"] {
+        assert_eq!(link(&format!("session_id('{id}'); session_start();")), format!("<a href=\"/?PHPSESSID={id}\">"));
+        assert_eq!(link(&format!("output_add_rewrite_var('{id}', 1);")), format!("<a href=\"/?{id}=1\">"));
+        assert_eq!(link("echo SID;"), "<a href=\"/\">");
+    }
+}
+
+#[test]
+fn a_save_handler_that_throws_spoils_only_its_own_request() {
+    let server = resident(
+        "class Moody extends SessionHandler {
+            function read($id): string { return $id === 'read' ? throw new Exception : parent::read($id); }
+            function write($id, $data): bool { return $id === 'write' ? throw new Exception : parent::write($id, $data); }
+        }
+        session_set_save_handler(new Moody);",
+    )
+    .start();
+    let count = |id: &str| {
+        let code = "session_start(); $_SESSION['n'] = ($_SESSION['n'] ?? 0) + 1; header(\"X-Count: $_SESSION[n]\");";
+        server.send(&server.code(code).param("HTTP_COOKIE", format!("PHPSESSID={id}")))
+    };
+    for (id, expected) in [("read", "1"), ("write", "2")] {
+        assert_eq!(count(id).status, 500, "{id}");
+        let reply = count("well");
+        assert_eq!((reply.status, reply.header("X-Count"), &*reply.stderr), (200, Some(expected), ""), "after {id}");
     }
 }
 

@@ -129,6 +129,41 @@ fn a_full_queue_refuses_and_tasks_that_nobody_waits_for_outlast_reload_and_stop(
 }
 
 #[test]
+fn a_stop_starts_an_ondemand_pool_for_a_last_task() {
+    let server = with_tasks("pm = ondemand").start();
+    let mut late = server.begin(&server.code(&format!("{} {};", gate("late"), task("touch('{dir}/tmp/ran');"))));
+    server.wait_at("late");
+    server.signal(Signal::SIGQUIT);
+    until("fpm is stopping", || server.run(&["ping"]).code != Some(0));
+    server.open("late");
+    assert_eq!(late.reply().ok(), "");
+    assert!(server.wait().success() && server.path("tmp/ran").exists());
+}
+
+#[test]
+fn a_reload_that_removes_the_pool_finishes_its_queue() {
+    let mut server = with_tasks("").start();
+    let code = format!("{}; echo fpm_task_wait(task('queued'), 60);", task(&gate("first")));
+    let mut caller = server.begin(&server.code(&code));
+    until("a task waits", || server.report("jobs")["queue"] == 1);
+    server.wait_at("first");
+    server.reconfigure("[www]\n{identity}\nlisten = {listen}\npm = static\npm.max_children = 1");
+    server.reload();
+    server.open("first");
+    assert_eq!(caller.reply().ok(), "queued");
+}
+
+#[test]
+fn a_task_runs_even_if_its_submitter_is_killed() {
+    let server = with_tasks("").start();
+    let code = format!("{}; {}; posix_kill(getmypid(), 9);", task(&gate("first")), task("touch('{dir}/tmp/ran');"));
+    let _connection = server.begin(&server.code(&code));
+    server.wait_for_log("on signal 9");
+    server.open("first");
+    until("the task has run", || server.path("tmp/ran").exists());
+}
+
+#[test]
 fn nobody_else_can_submit_or_read_a_result() {
     let server = with_tasks("[other]\n{identity}\nlisten = {dir}/other.sock\npm = static\npm.max_children = 1").start();
     let other = |code: &str| server.code(code).send_to(&server.socket("other.sock")).unwrap().ok();
