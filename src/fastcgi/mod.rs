@@ -32,12 +32,11 @@ impl Failure {
     }
 
     /// The whole reply and its length, built without allocating so that a signal handler can.
-    pub fn reply(self, id: u16) -> ([u8; 160], usize) {
-        let (mut bytes, mut length) = ([0; 160], 0);
-        let page = self.page();
-        for part in
-            [&record::header(record::STDOUT, id, page.len(), 0)[..], page, &record::end_request(id, record::COMPLETE)]
-        {
+    pub fn reply(self, id: u16, with_farewell: bool) -> ([u8; 160], usize) {
+        let (mut bytes, mut length, page) = ([0; 160], 0, self.page());
+        let (header, end) =
+            (record::header(record::STDOUT, id, page.len(), 0), record::end_request(id, record::COMPLETE));
+        for part in [&header[..], page, &end, if with_farewell { &record::FAREWELL[..] } else { &[] }] {
             bytes[length..][..part.len()].copy_from_slice(part);
             length += part.len();
         }

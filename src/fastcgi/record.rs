@@ -15,6 +15,10 @@ pub const COMPLETE: u8 = 0;
 pub const CANNOT_MULTIPLEX: u8 = 1;
 pub const UNKNOWN_ROLE: u8 = 3;
 
+/// A record that means nothing. When it follows END_REQUEST in one write, nginx closes the connection instead of
+/// keeping it, which is the only way to end a kept connection that cannot cross nginx's next request.
+pub const FAREWELL: [u8; HEADER_LENGTH] = [1, STDOUT, 0, 0, 0, 0, 0, 0];
+
 pub const HEADER_LENGTH: usize = 8;
 /// The longest content that needs no padding.
 pub const MAX_CONTENT: usize = 65528;

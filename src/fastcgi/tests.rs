@@ -149,7 +149,10 @@ fn the_last_value_of_a_name_wins_and_ends_at_nul() {
 #[test]
 fn every_failure_fits_its_reply() {
     for failure in [Failure::BadGateway, Failure::Unavailable, Failure::Timeout] {
-        let (bytes, length) = failure.reply(7);
-        assert_eq!(bytes[..length], [padded(STDOUT, 7, failure.page(), 0), end_request(7, COMPLETE).to_vec()].concat());
+        let (bytes, length) = failure.reply(7, true);
+        assert_eq!(
+            bytes[..length],
+            [padded(STDOUT, 7, failure.page(), 0), end_request(7, COMPLETE).to_vec(), FAREWELL.to_vec()].concat()
+        );
     }
 }

@@ -47,6 +47,9 @@ shareable! {
         running: AtomicU64,
         finishing: AtomicU32,
         pub request_id: AtomicU32,
+        pub asked_to_keep: AtomicU32,
+        /// Set by the master when the pool is closing, so that kept connections should end.
+        pub closing: AtomicU32,
         /// Whether the connection could take another request if the worker died now.
         pub reusable: AtomicU32,
         /// The status that fpm answered with in the script's place.
@@ -112,6 +115,15 @@ impl Seat {
     /// Wins the right to send the reply's first byte, which the script, a crash and a timeout may all want.
     pub fn start_reply(&self) -> bool {
         self.reply.compare_exchange(Reply::Unsent as u32, Reply::Started as u32, SeqCst, SeqCst).is_ok()
+    }
+
+    /// The reply that fpm gives in the script's place. `survives` says whether the connection will take another.
+    pub fn failure_reply(&self, failure: Failure, survives: bool) -> ([u8; 160], usize) {
+        failure.reply(self.request_id.load(Relaxed) as u16, !survives && self.asked_to_keep.load(Relaxed) != 0)
+    }
+
+    pub fn is_reusable(&self) -> bool {
+        self.reusable.load(Relaxed) != 0
     }
 
     pub fn is_benched(&self) -> bool {

@@ -2,6 +2,7 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::fd::AsFd;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
 use super::connections::State;
@@ -207,6 +208,9 @@ impl Master {
     /// The master keeps the connection and its bytes, so that it can try again if the worker never takes them.
     fn hand(&mut self, id: WorkerId, waiting: Waiting) -> bool {
         let (since, worker) = (waiting.since, &self.workers[id]);
+        // After an upgrade the connections go to the new master instead.
+        let is_closing = self.pools[worker.pool].is_closing() && !self.succession.is_replaced();
+        worker.seat.closing.store(is_closing.into(), Relaxed);
         let (order, fds) = match waiting.job {
             Job::Request(connection) => {
                 let connection = &self.connections[connection];

@@ -143,13 +143,13 @@ impl Master {
     /// Sends the reply that the worker could not, and keeps the connection if it is still in step.
     fn conclude(&mut self, id: ConnectionId, worker: &Worker, failure: Failure) {
         let seat = &worker.seat;
-        let (bytes, length) = failure.reply(seat.request_id.load(Relaxed) as u16);
+        let (bytes, length) = seat.failure_reply(failure, seat.is_reusable());
         let is_answered = match seat.reply() {
             Reply::Unsent => socket::send(&self.connections[id].fd, &bytes[..length]).ok() == Some(length),
             Reply::Ended => true,
             Reply::NoRequest | Reply::Started => false,
         };
-        let fate = match (is_answered, seat.reusable.load(Relaxed) != 0) {
+        let fate = match (is_answered, seat.is_reusable()) {
             (true, true) => Fate::Keep(ByteBuf::new()),
             (true, false) => Fate::Linger,
             (false, _) => Fate::Close,

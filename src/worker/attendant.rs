@@ -84,13 +84,13 @@ fn answer(seat: &Seat, failure: Failure) {
         return;
     }
     seat.failure.store(failure as u32, Relaxed);
-    let (bytes, length) = failure.reply(seat.request_id.load(Relaxed) as u16);
+    let (bytes, length) = seat.failure_reply(failure, seat.is_reusable());
     fd::with_number(CONNECTION.load(SeqCst), |connection| {
         if socket::send(connection, &bytes[..length]).is_ok_and(|sent| sent == length) {
             seat.set_reply(Reply::Ended);
         }
         // A core dump would otherwise keep a connection that has no future open for seconds.
-        if seat.reusable.load(Relaxed) == 0 {
+        if !seat.is_reusable() {
             socket::shutdown(connection, Shutdown::Write);
         }
     });

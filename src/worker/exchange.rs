@@ -224,6 +224,7 @@ impl Exchange {
         self.clear_reply();
         (self.begin, self.state, self.body_left) = (begin, State::Replying, self.params.content_length());
         self.seat.request_id.store(begin.id.into(), Relaxed);
+        self.seat.asked_to_keep.store(begin.keep.into(), Relaxed);
         self.seat.set_reply(Reply::Unsent);
         if self.body_left == 0 {
             self.skip_buffered_body();
@@ -249,7 +250,20 @@ impl Exchange {
 
     fn skip_buffered_body(&mut self) {
         while let Ok(Body::Data(_)) = self.decoder.body(usize::MAX) {}
-        self.seat.reusable.store((self.begin.keep && !self.decoder.has_leftover()).into(), Relaxed);
+        let is_shared = self.connection.as_ref().is_some_and(|connection| connection.origin.private_until().is_none());
+        self.seat.reusable.store((is_shared && self.begin.keep && !self.decoder.has_leftover()).into(), Relaxed);
+    }
+
+    pub(super) fn close_after_reply(&mut self) {
+        self.begin.keep = false;
+    }
+
+    /// Whether the web server expects to keep a connection that is about to end. A closing pool's is still served
+    /// for as long as it is used, so only nginx, which takes the hint, is given it.
+    fn wants_farewell(&self) -> bool {
+        let is_nginx = || self.params.get(b"SERVER_SOFTWARE").is_some_and(|software| software.starts_with(b"nginx"));
+        self.seat.asked_to_keep.load(Relaxed) != 0
+            && (!self.begin.keep || self.seat.closing.load(Relaxed) != 0 && is_nginx())
     }
 
     /// Whether the body ended before `CONTENT_LENGTH` bytes had come.
@@ -429,6 +443,9 @@ impl Exchange {
         out.append(&mut self.decoder.replies);
         if end {
             out.extend_from_slice(&record::end_request(id, record::COMPLETE));
+            if self.wants_farewell() {
+                out.extend_from_slice(&record::FAREWELL);
+            }
         }
         let sent = if more.is_empty() {
             self.transmit(&mut [IoSlice::new(&out[start..])])

@@ -9,7 +9,7 @@ use serde_bytes::ByteBuf;
 
 use super::copies::Copies;
 use super::exchange::{Arrival, Connection, Origin};
-use super::{Job, Worker, wait_readable};
+use super::{Job, Worker};
 use crate::config::Level;
 use crate::ipc::board::{Board, Slot};
 use crate::ipc::seat::Presence;
@@ -23,8 +23,8 @@ use crate::sys::{self, socket};
 /// How long a new connection may hold the worker that accepted it without a request. Most that ask to be kept
 /// close within this time, and sharing those would cost more than their request.
 const PRIVATE_TIME: Duration = Duration::from_millis(2);
-/// The pause before a request that the master had no descriptor for is offered again.
-const RETRY_TIME: Duration = Duration::from_millis(50);
+/// How long a worker waits for the rest of a head that the master has no room for.
+const REFUSED_TIME: Duration = Duration::from_millis(250);
 
 const LARGE_BODY: u64 = 256 * 1024;
 
@@ -249,7 +249,21 @@ impl Worker {
             }
         }
         *unsent = self.part();
-        false
+        self.exchange.connection.is_some() && self.serve_refused()
+    }
+
+    /// The master has no room for this connection. A request that is on its way is served, and then it is closed.
+    fn serve_refused(&mut self) -> bool {
+        let has_request = self.read_head(Some(Moment::now() + PRIVATE_TIME))
+            || self.exchange.is_kept()
+                && self.exchange.has_input()
+                && self.read_head(Some(Moment::now() + REFUSED_TIME));
+        if has_request {
+            self.exchange.close_after_reply();
+        } else {
+            self.exchange.detach();
+        }
+        has_request
     }
 
     /// Puts a quiet kept connection back among those that any worker may take, which needs no system call.
@@ -271,46 +285,34 @@ impl Worker {
         }
     }
 
-    /// Parts with the connection, and gives the report that the master must then get.
+    /// Parts with the connection, and gives the report that the master must then get. A kept one that only this
+    /// worker knows stays with it if the master refuses it.
     fn part(&mut self) -> Option<Report> {
-        self.exchange.connection.as_ref()?;
-        let idle = !self.exchange.has_input();
-        let fate = self.exchange.fate();
-        let Connection { fd, origin, .. } = self.exchange.detach()?;
-        match (origin, &fate) {
-            (Origin::Accepted { .. }, Fate::Close) => return None,
-            (_, Fate::Keep(_)) => {}
-            (_, Fate::Linger | Fate::Close) => socket::shutdown(&fd, Shutdown::Write),
+        let (connection, fate) = (self.exchange.connection.as_ref()?, self.exchange.fate());
+        let is_kept = matches!(fate, Fate::Keep(_));
+        if matches!((connection.origin, &fate), (Origin::Accepted { .. }, Fate::Close)) {
+            return self.exchange.detach().and(None);
+        } else if !is_kept {
+            socket::shutdown(&connection.fd, Shutdown::Write);
         }
-        match (origin, &mut self.direct) {
-            (Origin::Kept(slot) | Origin::Muted(slot), Some(direct)) => {
-                if matches!(fate, Fate::Keep(_)) {
-                    direct.copies.put(slot, fd);
+        let (slot, report) = match connection.origin {
+            Origin::Kept(slot) | Origin::Muted(slot) => {
+                (Some(slot), Some(Report::Release { slot: Some(slot.0), fate }))
+            }
+            Origin::Handed => (None, Some(Report::Release { slot: None, fate })),
+            Origin::Accepted { .. } => {
+                match self.ask(&Report::Adopt { fate, has_spoken: self.exchange.has_spoken }, &[connection.fd.as_fd()])
+                {
+                    Some((Adoption::Taken { slot }, _)) => (slot.map(Slot), None),
+                    _ if is_kept => return None,
+                    _ => (None, None),
                 }
-                Some(Report::Release { slot: Some(slot.0), fate })
             }
-            (Origin::Accepted { .. }, _) => {
-                self.offer(fd, Report::Adopt { fate, has_spoken: self.exchange.has_spoken }, idle);
-                None
-            }
-            _ => Some(Report::Release { slot: None, fate }),
+        };
+        let fd = self.exchange.detach()?.fd;
+        if let (Some(slot), Some(direct), true) = (slot, &mut self.direct, is_kept) {
+            direct.copies.put(slot, if report.is_some() { fd } else { direct.copies.place(fd) });
         }
-    }
-
-    /// Passes a connection that only this worker knows to the master. A master without a free descriptor refuses it:
-    /// then an idle connection is closed, and one with a request is offered again.
-    fn offer(&mut self, fd: OwnedFd, report: Report, idle: bool) {
-        while let Some((adoption, _)) = self.ask(&report, &[fd.as_fd()]) {
-            match (adoption, &mut self.direct) {
-                (Adoption::Taken { slot: Some(slot) }, Some(direct)) => {
-                    let copy = direct.copies.place(fd);
-                    return direct.copies.put(Slot(slot), copy);
-                }
-                (Adoption::Refused, _) if !idle || wait_readable(&fd, Some(PRIVATE_TIME)) => {
-                    std::thread::sleep(RETRY_TIME)
-                }
-                _ => return,
-            }
-        }
+        report
     }
 }
