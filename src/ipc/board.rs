@@ -13,10 +13,11 @@ pub const SLOTS: usize = 16 * 1024;
 /// The holder that is no worker.
 pub const MASTER: u32 = HOLDER as u32;
 
-// A slot's word: the generation in the high half, then two flags, then the holder, which is 0 for nobody.
+// A slot's word: the generation in the high half, then three flags, then the holder, which is 0 for nobody.
 const READING: u64 = 1 << 31;
 const MORE_INPUT: u64 = 1 << 30;
-const HOLDER: u64 = MORE_INPUT - 1;
+const HUNG_UP: u64 = 1 << 29;
+const HOLDER: u64 = HUNG_UP - 1;
 const GENERATION: u64 = !(u32::MAX as u64);
 
 /// A slot's index below its generation, so that an event or a copy of an ended connection matches nothing.
@@ -72,8 +73,9 @@ impl Board {
     }
 
     /// Takes a slot for which an event came, or marks it if another holds it.
-    pub fn claim(&self, slot: Slot, holder: u32) -> bool {
-        let change = |word| if word & HOLDER == 0 { word | u64::from(holder) } else { word | MORE_INPUT };
+    pub fn claim(&self, slot: Slot, holder: u32, hung_up: bool) -> bool {
+        let mark = if hung_up { MORE_INPUT | HUNG_UP } else { MORE_INPUT };
+        let change = |word| if word & HOLDER == 0 { word | u64::from(holder) } else { word | mark };
         self.update(slot, change).is_some_and(|old| old & HOLDER == 0)
     }
 
@@ -85,6 +87,11 @@ impl Board {
     pub fn release(&self, slot: Slot) -> bool {
         let change = |word| if word & MORE_INPUT == 0 { word & GENERATION } else { word & !MORE_INPUT };
         self.update(slot, change).is_none_or(|old| old & MORE_INPUT == 0)
+    }
+
+    /// Whether the event behind a mark said that the peer has closed, which no later event will repeat.
+    pub fn has_hung_up(&self, slot: Slot) -> bool {
+        self.slots[slot.index()].load(SeqCst) & HUNG_UP != 0
     }
 
     pub fn is_current(&self, slot: Slot) -> bool {
@@ -116,12 +123,12 @@ mod tests {
     fn input_for_a_held_slot_goes_to_its_holder() {
         let ((board, _), slot) = (Shared::<Board>::create().unwrap(), Slot::new(5, 1));
         board.assign(slot, None);
-        assert!(board.claim(slot, 1) && !board.claim(slot, 2));
+        assert!(board.claim(slot, 1, false) && !board.claim(slot, 2, true));
         assert_eq!(board.hold_of(slot, 1), Some(Hold::Claimed));
         board.start_reading(slot);
-        assert!(!board.release(slot));
+        assert!(!board.release(slot) && board.has_hung_up(slot));
         assert_eq!(board.hold_of(slot, 1), Some(Hold::Reading));
-        assert!(board.release(slot) && board.claim(slot, 2));
+        assert!(board.release(slot) && board.claim(slot, 2, false));
     }
 
     #[test]
@@ -130,7 +137,7 @@ mod tests {
         let (old, new) = (Slot::new(5, 1), Slot::new(5, 2));
         board.end(old);
         board.assign(new, None);
-        assert!(!board.claim(old, 1) && !board.is_current(old));
-        assert!(board.claim(new, 1) && board.release(new));
+        assert!(!board.claim(old, 1, false) && !board.is_current(old));
+        assert!(board.claim(new, 1, false) && board.release(new));
     }
 }

@@ -108,8 +108,8 @@ impl Master {
     }
 
     /// Takes a parked connection unless a worker holds it.
-    pub(super) fn try_seize(&mut self, pool: PoolId, slot: Slot) -> Option<ConnectionId> {
-        self.pools[pool].direct.as_ref()?.board.claim(slot, board::MASTER).then(|| self.seize(pool, slot))?
+    pub(super) fn try_seize(&mut self, pool: PoolId, slot: Slot, hung_up: bool) -> Option<ConnectionId> {
+        self.pools[pool].direct.as_ref()?.board.claim(slot, board::MASTER, hung_up).then(|| self.seize(pool, slot))?
     }
 
     /// A worker that has died may have been woken for an event. Arming again repeats the events that still hold.

@@ -131,7 +131,7 @@ impl Master {
         let count = self.pools.len();
         for &id in &closing {
             for (slot, _) in self.pools[id].direct.as_ref().map(|direct| direct.occupied()).unwrap_or_default() {
-                self.try_seize(id, slot).inspect(|&connection| self.read_connection(connection));
+                self.try_seize(id, slot, false).inspect(|&connection| self.read_connection(connection));
             }
             self.pass_queue_to_successor(id);
             let pool = &self.pools[id];

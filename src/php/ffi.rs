@@ -172,9 +172,9 @@ unsafe extern "C" {
 
     pub fn shim_request_start(request: &Request) -> bool;
     pub safe fn shim_reply(status: c_int, body: Text);
-    pub safe fn shim_restricts_opening() -> bool;
+    pub safe fn shim_resolves(path: Text) -> bool;
     pub safe fn shim_doc_root() -> *const c_char;
-    pub safe fn shim_open_script(known_to_open: bool) -> c_int;
+    pub safe fn shim_open_script() -> c_int;
     pub safe fn shim_script_name() -> *const c_char;
     pub safe fn shim_execute() -> c_int;
     pub safe fn shim_outcome() -> Outcome;

@@ -24,7 +24,7 @@ pub fn serve(script: &Path, role: Role) -> Result<(), String> {
     if !unsafe { ffi::shim_request_start(&request) } {
         return Err("PHP failed to start a request".into());
     }
-    let failure = match ffi::shim_open_script(false) {
+    let failure = match ffi::shim_open_script() {
         0 => {
             if session::with(|session| session.worker.pool.chdir.is_none()) {
                 let _ = script.parent().map(std::env::set_current_dir);

@@ -4,12 +4,12 @@ use std::ffi::OsStr;
 use std::io::{self, Read, Write};
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use super::relay::{self, Outcome, Outlet, Program, Progress};
-use super::script::{self, Found, Rules};
+use super::script::{self, Rules, as_path};
 use super::{Worker, wait_readable};
 use crate::fastcgi::Params;
 use crate::sys::{self, fd, signal};
@@ -68,10 +68,6 @@ pub fn serve(worker: &mut Worker) {
     }
 }
 
-fn as_path(bytes: &[u8]) -> &Path {
-    Path::new(OsStr::from_bytes(bytes))
-}
-
 /// An error is the status to reply with, and the complaint.
 fn start(worker: &mut Worker) -> Result<Child, (&'static str, String)> {
     const NOT_FOUND: &str = "404 Not Found";
@@ -104,15 +100,15 @@ fn find(params: &mut Params) -> Option<PathBuf> {
         params.set(b"SCRIPT_FILENAME", &joined);
     }
     let named = params.get(b"SCRIPT_FILENAME")?.to_vec();
-    let look = |path: &[u8]| if as_path(path).is_file() { Found::File } else { Found::Nothing };
+    let is_file = |path: &[u8]| as_path(path).is_file();
     let climbs = named.split(|&byte| byte == b'/').any(|segment| segment == b"..");
-    if !climbs && look(&named) == Found::File {
+    if !climbs && is_file(&named) {
         return std::path::absolute(as_path(&named)).ok();
     }
     // As with fcgiwrap, what follows the executable in its path is the program's PATH_INFO.
     let rules =
         Rules { fix_pathinfo: true, discard_path: true, doc_root: None, decode_path: true, decode_path_info: true };
-    let path = script::locate(params, &rules, look).path;
+    let path = script::locate(params, &rules, is_file).path;
     if let (None, Some(tail), false) = (params.get(b"PATH_INFO"), named.strip_prefix(&path[..]), path.is_empty()) {
         let name = params.get(b"SCRIPT_NAME").and_then(|name| name.strip_suffix(tail)).map(<[u8]>::to_vec);
         params.set(b"PATH_INFO", tail);

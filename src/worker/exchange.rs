@@ -46,6 +46,15 @@ pub struct Connection {
     pub origin: Origin,
     /// The socket may hold input, or its end, that no new event will announce.
     pub maybe_more: bool,
+    pub hung_up: bool,
+    /// How many requests have been taken from it in a row.
+    pub streak: u32,
+}
+
+impl Connection {
+    pub fn new(fd: OwnedFd, origin: Origin, hung_up: bool) -> Self {
+        Self { fd, origin, maybe_more: hung_up, hung_up, streak: 0 }
+    }
 }
 
 pub enum Arrival {
@@ -167,7 +176,7 @@ impl Exchange {
         match socket::receive(&connection.fd, room) {
             Ok(0) => Err(()),
             Ok(count) => {
-                connection.maybe_more |= count == room.len();
+                connection.maybe_more = connection.hung_up || count == room.len();
                 self.has_spoken = true;
                 self.decoder.filled(count);
                 Ok(true)

@@ -26,6 +26,8 @@ const PRIVATE_TIME: Duration = Duration::from_millis(2);
 /// How long a worker waits for the rest of a head that the master has no room for.
 const REFUSED_TIME: Duration = Duration::from_millis(250);
 
+/// After this many requests in a row, a connection goes to the back of the line.
+const LONGEST_STREAK: u32 = 16;
 const LARGE_BODY: u64 = 256 * 1024;
 
 /// A worker's part in the direct path.
@@ -123,7 +125,7 @@ impl Worker {
         let Some(direct) = &self.direct else { return };
         match ready {
             Ready::Listener => drop(direct.set.arm_listener(direct.listener)),
-            Ready::Connection { token, .. } if direct.board.claim(Slot(token), self.serial) => {
+            Ready::Connection { token, hung_up } if direct.board.claim(Slot(token), self.serial, hung_up) => {
                 self.tell(&Report::Release { slot: Some(token), fate: Fate::Keep(ByteBuf::new()) });
             }
             Ready::Connection { .. } => {}
@@ -141,7 +143,7 @@ impl Worker {
             Order::Serve { bytes, since } => {
                 let fd = fds.pop().ok_or(nix::Error::EMFILE)?;
                 self.seat.set_presence(Presence::Busy);
-                self.exchange.attach(Connection { fd, origin: Origin::Handed, maybe_more: true }, &bytes);
+                self.exchange.attach(Connection::new(fd, Origin::Handed, false), &bytes);
                 Ok(self.read_head(None).then_some((Job::Request, Some(since))))
             }
             Order::Task { payload, since } => {
@@ -184,16 +186,12 @@ impl Worker {
             self.tell(&Report::Complain { level: Level::Error, text: complaint });
             return None;
         }
-        Some(Connection {
-            fd,
-            origin: Origin::Accepted { private_until: Moment::now() + PRIVATE_TIME },
-            maybe_more: false,
-        })
+        Some(Connection::new(fd, Origin::Accepted { private_until: Moment::now() + PRIVATE_TIME }, false))
     }
 
     fn claim(&mut self, slot: Slot, hung_up: bool) -> Option<Connection> {
         let direct = self.direct.as_mut()?;
-        if !direct.board.claim(slot, self.serial) {
+        if !direct.board.claim(slot, self.serial, hung_up) {
             return None;
         }
         let copy = direct.copies.take(slot).or_else(|| {
@@ -205,7 +203,7 @@ impl Worker {
             return None;
         };
         self.direct.as_ref()?.board.start_reading(slot);
-        Some(Connection { fd, origin: Origin::Kept(slot), maybe_more: hung_up })
+        Some(Connection::new(fd, Origin::Kept(slot), hung_up))
     }
 
     /// Whether a whole head came by the deadline. If not, the connection waits for [`Worker::read_on`] to part with it.
@@ -238,10 +236,11 @@ impl Worker {
     fn read_on(&mut self, unsent: &mut Option<Report>) -> bool {
         while !self.release_slot() && self.exchange.is_kept() && !self.exchange.head_is_late() {
             let open = self.direct.as_ref().is_some_and(|direct| direct.board.is_open());
-            let deadline = match self.exchange.connection.as_ref().filter(|_| open).map(|connection| connection.origin)
-            {
-                Some(Origin::Kept(_)) => None,
-                Some(Origin::Accepted { private_until }) if Moment::now() < private_until => Some(private_until),
+            let Some(connection) = self.exchange.connection.as_mut().filter(|_| open) else { break };
+            connection.streak += 1;
+            let deadline = match connection.origin {
+                Origin::Kept(_) if connection.streak <= LONGEST_STREAK => None,
+                Origin::Accepted { private_until } if Moment::now() < private_until => Some(private_until),
                 _ => break,
             };
             if self.read_head(deadline) {
@@ -273,6 +272,7 @@ impl Worker {
         let (Origin::Kept(slot), true, false) = (connection.origin, quiet, connection.maybe_more) else { return false };
         connection.maybe_more = !direct.board.release(slot);
         if connection.maybe_more {
+            connection.hung_up |= direct.board.has_hung_up(slot);
             return false;
         }
         self.exchange.detach().map(|connection| direct.copies.put(slot, connection.fd)).is_some()

@@ -1,5 +1,9 @@
 //! Finds the script that a request means, and corrects the params that describe it, by php-fpm's rules.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
 use crate::fastcgi::Params;
 
 pub struct Rules<'a> {
@@ -11,19 +15,16 @@ pub struct Rules<'a> {
     pub decode_path_info: bool,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Found {
-    File,
-    Other,
-    Nothing,
-}
-
 #[derive(Default)]
 pub struct Script {
     /// Empty when there is no script.
     pub path: Vec<u8>,
     /// `None` when the request does not say which script it wants.
     pub uri: Option<Vec<u8>>,
+}
+
+pub fn as_path(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
 }
 
 fn owned(params: &Params, name: &str) -> Option<Vec<u8>> {
@@ -61,7 +62,7 @@ fn strip_proxy(name: &[u8]) -> Option<&[u8]> {
     path.split(|&byte| byte == b'?').next()
 }
 
-pub fn locate(params: &mut Params, rules: &Rules, mut look: impl FnMut(&[u8]) -> Found) -> Script {
+pub fn locate(params: &mut Params, rules: &Rules, exists: impl Fn(&[u8]) -> bool) -> Script {
     let Some(mut path) = owned(params, "SCRIPT_FILENAME").or_else(|| owned(params, "PATH_TRANSLATED")) else {
         return Script::default();
     };
@@ -77,11 +78,10 @@ pub fn locate(params: &mut Params, rules: &Rules, mut look: impl FnMut(&[u8]) ->
         params.set(b"SCRIPT_FILENAME", &path);
     }
     let uri = if rules.fix_pathinfo {
-        fix_path(params, &mut path, proxied.is_some(), rules, &mut look);
+        fix_path(params, &mut path, proxied.is_some(), rules, exists);
         owned(params, "SCRIPT_NAME")
     } else {
         path = owned(params, "PATH_TRANSLATED").filter(|_| !rules.discard_path).unwrap_or(path);
-        look(&path);
         owned(params, "PATH_INFO").or_else(|| owned(params, "SCRIPT_NAME"))
     };
     if path.split(|&byte| byte == b'/').any(|segment| segment == b"..") {
@@ -90,13 +90,7 @@ pub fn locate(params: &mut Params, rules: &Rules, mut look: impl FnMut(&[u8]) ->
     Script { path, uri }
 }
 
-fn fix_path(
-    params: &mut Params,
-    path: &mut Vec<u8>,
-    proxied: bool,
-    rules: &Rules,
-    look: &mut impl FnMut(&[u8]) -> Found,
-) {
+fn fix_path(params: &mut Params, path: &mut Vec<u8>, proxied: bool, rules: &Rules, exists: impl Fn(&[u8]) -> bool) {
     if let Some(root) = rules.doc_root.filter(|_| params.get(b"DOCUMENT_ROOT").is_none()) {
         params.set(b"DOCUMENT_ROOT", root);
     }
@@ -109,7 +103,7 @@ fn fix_path(
         (*path, name) = (translated.to_vec(), Some(&url[..]));
     }
 
-    if path.is_empty() || !path.ends_with(b"/") && look(path) != Found::Nothing {
+    if path.is_empty() || !path.ends_with(b"/") && exists(path) {
         correct(params, "SCRIPT_FILENAME", path);
         if redirect.is_some() {
             replace(params, "PATH_INFO", None);
@@ -118,7 +112,7 @@ fn fix_path(
     } else {
         // No longer path exists, so a hostile one costs a bounded number of lookups.
         let searched = &path[..path.len().min(libc::PATH_MAX as usize)];
-        let end = memchr::memrchr2_iter(b'/', b'\\', searched).find(|&end| look(&path[..end]) == Found::File);
+        let end = memchr::memrchr2_iter(b'/', b'\\', searched).find(|&end| as_path(&path[..end]).is_file());
         if let Some(end) = end {
             let tail = path.split_off(end);
             let given_name = name.map(<[u8]>::to_vec).or_else(|| owned(params, "SCRIPT_NAME"));

@@ -142,10 +142,19 @@ void shim_reply(int status, struct text body)
 	} zend_end_try();
 }
 
-/* Whether php.ini has a say in which file is opened for a script, or in whether it may be. */
-bool shim_restricts_opening(void)
+bool shim_resolves(struct text path)
 {
-	return (PG(open_basedir) && *PG(open_basedir)) || (PG(doc_root) && *PG(doc_root)) || (PG(user_dir) && *PG(user_dir));
+	char name[MAXPATHLEN], resolved[MAXPATHLEN];
+	if (path.length >= sizeof name) {
+		return false;
+	}
+	memcpy(name, path.bytes, path.length);
+	name[path.length] = '\0';
+	volatile bool found = false;
+	zend_try {
+		found = tsrm_realpath(name, resolved) != NULL;
+	} zend_end_try();
+	return found;
 }
 
 const char *shim_doc_root(void)
@@ -155,19 +164,13 @@ const char *shim_doc_root(void)
 
 static zend_file_handle script;
 
-/* Prepares the script, and gives 0 or the errno. One that is known to open is left for opcache to find by name. */
-int shim_open_script(bool known_to_open)
+/* Gives 0 or the errno. */
+int shim_open_script(void)
 {
 	volatile int error = EIO;
 	zend_try {
 		errno = 0;
-		if (known_to_open) {
-			zend_stream_init_filename(&script, SG(request_info).path_translated);
-			script.primary_script = 1;
-			error = 0;
-		} else {
-			error = php_fopen_primary_script(&script) == SUCCESS ? 0 : errno ? errno : ENOENT;
-		}
+		error = php_fopen_primary_script(&script) == SUCCESS ? 0 : errno ? errno : ENOENT;
 	} zend_end_try();
 	return error;
 }

@@ -120,7 +120,7 @@ fn ini_settings_change_the_lookup() {
 }
 
 #[test]
-fn a_cached_script_outlasts_its_permissions_but_not_its_file() {
+fn a_cached_script_outlasts_its_permissions_and_its_file() {
     let twins = Twins::start(|base| {
         site(base).flags(&["-d", "opcache.file_update_protection=0", "-d", "opcache.revalidate_freq=600"])
     });
@@ -129,7 +129,7 @@ fn a_cached_script_outlasts_its_permissions_but_not_its_file() {
         server.chmod("www/a.php", 0);
         get(server, "/a.php", &[])
     });
-    twins.differ("A deleted script", ["Status: 404", "</a.php|"], |server| {
+    twins.agree("</a.php|", |server| {
         std::fs::remove_file(server.path("www/a.php")).unwrap();
         get(server, "/a.php", &[])
     });
