@@ -158,9 +158,10 @@ impl Master {
                     let was_armed = watch.is_some_and(|watch| std::mem::take(&mut watch.listener_armed));
                     self.may_accept(id, false) && self.accept(id, false) > 0 || was_armed
                 }
-                Ready::Connection { token, hung_up } => {
-                    self.try_seize(id, Slot(token), hung_up).inspect(|&connection| self.read_connection(connection)).is_some()
-                }
+                Ready::Connection { token, hung_up } => self
+                    .try_seize(id, Slot(token), hung_up)
+                    .inspect(|&connection| self.read_connection(connection))
+                    .is_some(),
             };
         }
         if let Some(direct) = self.pools[id].direct.as_mut().filter(|direct| !useful && fd::is_readable(&direct.set)) {

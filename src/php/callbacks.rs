@@ -31,7 +31,11 @@ extern "C" fn rs_write(bytes: Text) -> Written {
 }
 
 fn log_output(worker: &fpm::worker::Worker, line: &[u8]) {
-    worker.log(Level::Notice, String::from_utf8_lossy(line).into_owned());
+    if worker.pool.output.catch {
+        let _ = io::stdout().write_all(&[line, b"\n"].concat());
+    } else {
+        worker.log(Level::Notice, String::from_utf8_lossy(line).into_owned());
+    }
 }
 
 impl Session<'_> {

@@ -92,7 +92,7 @@ pub fn complain(level: &str, text: &str) {
 
 pub fn report(level: &str, text: &[u8]) {
     let to_stderr = try_with(|session| {
-        if !session.in_request && session.role != Role::Classic {
+        if !session.in_request && session.role != Role::Classic && !session.worker.pool.output.catch {
             session.worker.log(Level::Warning, String::from_utf8_lossy(text).into_owned());
             return false;
         }

@@ -110,7 +110,7 @@ fn a_loop_of_links_is_refused() {
     needs_root!();
     let builder = naming("access.log", "link");
     plant_link(builder.scratch(), "home/link", "home/link");
-    assert_start_is_refused(builder, "Too many symbolic links");
+    assert_start_is_refused(builder, "Too many levels of symbolic links");
 }
 
 #[test]
