@@ -56,8 +56,9 @@ impl Master {
         let is_draining = |worker: &Worker| worker.outdated && worker.life == Life::Retiring;
         let draining = |id| self.workers_of(id).filter(|(_, worker)| is_draining(worker)).map(|(id, _)| id).collect();
         let descriptors =
-            self.workers.values().filter(|worker| is_draining(worker)).map(|worker| 2 + worker.outputs.len());
-        if descriptors.sum::<usize>() > self.descriptor_limit / 2 {
+            self.workers.values().filter(|worker| is_draining(worker)).map(|worker| 3 + worker.outputs.len());
+        let old_managers = self.tenants.values().filter(|tenant| tenant.tenure == Tenure::Replaced).count();
+        if descriptors.sum::<usize>() + 3 * old_managers > self.descriptor_limit / 2 {
             let most: Vec<_> = self.pools.keys().map(draining).max_by_key(Vec::len).unwrap_or_default();
             self.complain(Level::Warning, "draining workers take up too many descriptors, so the oldest are killed");
             most[..most.len().div_ceil(2)].iter().for_each(|&worker| self.kill(worker, ExitReason::Timeout));
