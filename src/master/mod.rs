@@ -23,6 +23,7 @@ mod pool;
 mod reload;
 mod reports;
 mod scale;
+mod signals;
 mod snapshot;
 mod stop;
 mod systemd;
@@ -35,16 +36,11 @@ mod workers;
 
 use std::collections::{HashMap, VecDeque};
 use std::ffi::OsString;
-use std::io::Read;
 use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::rc::Rc;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use libc::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use slotmap::{SlotMap, new_key_type};
 
 use self::clients::{Client, Service};
@@ -58,10 +54,11 @@ use self::launcher::Launcher;
 use self::listener::{Listener, Listeners};
 use self::output::Output;
 use self::pid_file::PidFile;
-use self::policy::reloads::{Pending, Scope};
-use self::policy::shutdown::{self, Shutdown};
+use self::policy::reloads::Pending;
+use self::policy::shutdown::Shutdown;
 use self::pool::Pool;
 use self::reload::Reload;
+use self::signals::Signals;
 use self::systemd::Notifier;
 use self::tasks::Task;
 use self::tenants::Tenant;
@@ -72,7 +69,7 @@ use crate::config::{self, Config, Level};
 use crate::event::{FdQueue, Interest, TimerQueue};
 use crate::log::{Logs, Throttle};
 use crate::sys::time::Moment;
-use crate::sys::{self, Context, fd, process, signal};
+use crate::sys::{self, Context, fd, process};
 
 new_key_type! {
     struct PoolId;
@@ -84,7 +81,6 @@ new_key_type! {
     struct TaskId;
 }
 
-const SIGNALS: [i32; 7] = [SIGINT, SIGTERM, SIGQUIT, SIGUSR1, SIGUSR2, SIGHUP, SIGCHLD];
 /// The most messages taken from one channel in a turn, so that a flood cannot shut the others out.
 const MESSAGES_PER_TURN: usize = 32;
 /// The pause before something that failed for want of resources is tried again.
@@ -163,7 +159,7 @@ pub struct Master {
     started: Moment,
     /// Room to read into, shared by every handler.
     scratch: Vec<u8>,
-    signals: (UnixStream, [Arc<AtomicBool>; SIGNALS.len()]),
+    signals: Signals,
     descriptor_limit: usize,
     next_eviction: Moment,
 
@@ -210,7 +206,7 @@ pub fn run(
     inheritance: &mut Inheritance,
     on_ready: OnReady,
 ) -> Result<(), StartFailure> {
-    let plumbing = FdQueue::new(config.global.mechanism).and_then(|fds| Ok((fds, catch_signals()?)));
+    let plumbing = FdQueue::new(config.global.mechanism).and_then(|fds| Ok((fds, Signals::catch()?)));
     let (fds, signals) = match plumbing.context(|| "cannot set up the event loop".into()) {
         Ok(plumbing) => plumbing,
         Err(reason) => return Err(give_up(&mut logs, &reason, StartFailure::Setup)),
@@ -277,24 +273,9 @@ pub fn give_up(logs: &mut Logs, reason: &str, failure: StartFailure) -> StartFai
     failure
 }
 
-/// Each signal sets its flag and wakes the loop through a socket pair.
-fn catch_signals() -> std::io::Result<(UnixStream, [Arc<AtomicBool>; SIGNALS.len()])> {
-    let (reader, writer) = UnixStream::pair()?;
-    reader.set_nonblocking(true)?;
-    let flags = SIGNALS.map(|_| Arc::default());
-    for (number, flag) in SIGNALS.into_iter().zip(&flags) {
-        signal_hook::flag::register(number, Arc::clone(flag))?;
-        signal_hook::low_level::pipe::register(number, writer.try_clone()?)?;
-    }
-    signal::only_interrupt(signal::Signal::SIGALRM);
-    signal::only_interrupt(signal::Signal::SIGXFSZ);
-    signal::unblock_all();
-    Ok((reader, flags))
-}
-
 impl Master {
     fn turn_until_done(&mut self) -> Result<(), StartFailure> {
-        let _ = self.fds.watch(&self.signals.0, Token::Signals, Interest::Read);
+        let _ = self.fds.watch(&self.signals.bell, Token::Signals, Interest::Read);
         self.timers.set(Timer::Maintenance, self.now);
         let mut tokens = Vec::new();
         loop {
@@ -358,30 +339,6 @@ impl Master {
             Timer::Manager(tenant) => self.lose_manager(tenant, "did not answer in time"),
             Timer::Output(output) => self.watch_output(output),
             Timer::Client(client) => self.on_client_deadline(client),
-        }
-    }
-
-    fn on_signals(&mut self) {
-        let _ = self.signals.0.read(&mut self.scratch);
-        for (index, number) in SIGNALS.into_iter().enumerate() {
-            match self.signals.1[index].swap(false, Ordering::SeqCst).then_some(number) {
-                Some(SIGINT) => self.stop(shutdown::Event::Interrupt),
-                Some(SIGTERM) => self.stop(shutdown::Event::Terminate),
-                Some(SIGQUIT) => self.stop(shutdown::Event::Finish),
-                Some(SIGUSR1) => self.reopen_logs(),
-                Some(SIGUSR2 | SIGHUP) => self.request_reload(Scope::All, None),
-                Some(_) => self.reap(),
-                None => {}
-            }
-        }
-    }
-
-    fn reopen_logs(&mut self) {
-        self.logs.reopen();
-        self.succession.forward(signal::Signal::SIGUSR1);
-        self.logs.say(Level::Notice, "error log file re-opened");
-        if self.config.pools.iter().any(|pool| pool.access_log.is_some()) {
-            self.logs.say(Level::Notice, "access log file re-opened");
         }
     }
 
