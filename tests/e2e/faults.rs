@@ -182,7 +182,7 @@ fn a_failed_fork_is_retried_without_spinning() {
     let limits = process::proc_file(manager, "limits");
     let usual = limits.split("Max processes").nth(1).unwrap().split_whitespace().next().unwrap();
     let set_broken = |broken| set_limit(manager, &format!("nproc={}", if broken { "1" } else { usual }));
-    assert_recovers(&server, "fork() failed: ", set_broken);
+    assert_recovers(&server, "fork() failed: Resource temporarily unavailable", set_broken);
 }
 
 #[test]

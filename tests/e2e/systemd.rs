@@ -1,13 +1,15 @@
 //! The shipped units and configuration, under a real `systemd --user` in namespaces and a cgroup of its own.
 
 use std::fs;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::{Path, PathBuf};
 
 use testbed::process::{self, Outcome};
-use testbed::{Address, Connection, Daemon, Request, Scratch, Signal, needs_root, until, until_some};
+use testbed::{Address, Connection, Daemon, PATIENCE, Request, Scratch, Signal, needs_root, until, until_some};
 
 use crate::binary;
-use crate::site::{HOLD, Held, gate_request, pid_in, wait_until_refused};
+use crate::site::{HOLD, Held, gate_request, pid_in, site, wait_until_refused};
 
 /// The scratch folder as the services see it, since they have a /tmp of their own.
 const HOME: &str = "/run/test";
@@ -285,4 +287,34 @@ fn sites_survive_the_hardening() {
     let trace = systemd.run(&format!("/run/bin/fpm trace -y {HOME}/etc/fpm.toml")).success().stdout;
     assert!(trace.contains("hold.php:"), "{trace}");
     held.release(&systemd.files);
+}
+
+#[test]
+fn each_change_of_state_is_reported() {
+    let name = format!("fpm-test-{}", std::process::id());
+    let socket = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(&name).unwrap()).unwrap();
+    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    let next_report = || {
+        let mut text = [0; 256];
+        let length = socket.recv(&mut text).unwrap();
+        String::from_utf8_lossy(&text[..length]).into_owned()
+    };
+    let builder =
+        site().global("systemd_interval = 0").pool("clear_env = no").env("NOTIFY_SOCKET", &format!("@{name}"));
+    let mut server = builder.script("a.php", "var_export(getenv('NOTIFY_SOCKET'));").start();
+    let ready = format!("READY=1\nSTATUS=Ready to handle connections\nMAINPID={}", server.pid());
+    assert_eq!(next_report(), ready);
+    assert_eq!(server.get("/a.php").ok(), "false");
+
+    for command in ["reload", "upgrade"] {
+        server.run(&[command]).success();
+        assert!(next_report().starts_with("RELOADING=1\nMONOTONIC_USEC="));
+        assert_eq!(next_report(), ready);
+    }
+    server.append_config("pm.max_chidren = 1");
+    server.signal(Signal::SIGUSR2);
+    assert!(next_report().starts_with("RELOADING=1"));
+    assert!(next_report().starts_with("READY=1\nSTATUS=Reload failed"));
+    server.signal(Signal::SIGTERM);
+    assert_eq!(next_report(), "STOPPING=1");
 }
