@@ -76,6 +76,13 @@ fn each_failure_throws_its_own_code() {
 }
 
 #[test]
+fn what_a_task_says_goes_to_its_pools_own_log() {
+    let server = with_tasks("output.log = {dir}/jobs.log").start();
+    assert_eq!(outcome(&server, "echo 'printed'; error_log('logged');"), "");
+    until("both are in the log", || ["printed", "logged"].iter().all(|text| server.read("jobs.log").contains(text)));
+}
+
+#[test]
 fn a_wait_can_time_out_and_be_tried_again() {
     let server = with_tasks("").start();
     let code = format!(
