@@ -1,9 +1,10 @@
 //! What `examples/container` relies on, with its own configuration but no container engine.
 
-use std::fs;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::{fs, thread};
 
 use testbed::process::{self, Daemon, Process};
-use testbed::{Address, Connection, Request, Scratch, Signal, free_port, http, needs_root, until};
+use testbed::{Address, Connection, Nginx, Request, Scratch, Signal, free_port, http, needs_root, until};
 
 /// Pid 1 of its own namespace, unprivileged and without capabilities, with nothing writable but an empty /tmp.
 const ENTER: &str = r#"
@@ -67,4 +68,40 @@ fn the_example_runs_as_a_confined_pid_1() {
     let log = scratch.read("stderr");
     assert!(log.lines().all(|line| line.parse::<serde_json::Value>().is_ok()), "{log}");
     assert!(log.contains("from a script") && log.contains("/facts.php"), "{log}");
+}
+
+#[test]
+fn two_instances_restart_in_turn_without_a_failed_request() {
+    let mut servers = [(); 2].map(|()| crate::fpm().script("a.php", "echo posix_getppid();").start());
+    // The way that docs/containers.md gives: nginx tries the other instance when one refuses a connection.
+    let nginx = Nginx::builder(&servers[0])
+        .upstream(servers[1].address())
+        .keep_alive(4)
+        .directives("location = /app { fastcgi_next_upstream error; fastcgi_pass app; include /etc/nginx/fastcgi_params; fastcgi_param SCRIPT_FILENAME $document_root/a.php; }")
+        .start();
+    let (served, stop) = (AtomicUsize::new(0), AtomicBool::new(false));
+    let load = || {
+        let client = http::Client::new(nginx.port());
+        for _ in (0..1_000_000).take_while(|_| !stop.load(Relaxed)) {
+            // nginx never repeats a POST that it has sent, so a retry cannot hide a dropped one.
+            assert_eq!(client.post("/app", http::FORM, "a=1").status, 200, "{}", nginx.log());
+            served.fetch_add(1, Relaxed);
+        }
+    };
+    thread::scope(|scope| {
+        let clients = [(); 3].map(|()| scope.spawn(load));
+        let serve_some = || {
+            let goal = served.load(Relaxed) + 100;
+            until("more are served", || served.load(Relaxed) >= goal || clients.iter().any(|it| it.is_finished()));
+        };
+        for turn in 0..2 {
+            serve_some();
+            servers[turn].signal(Signal::SIGTERM);
+            assert!(servers[turn].wait().success());
+            serve_some();
+            servers[turn].start_again();
+        }
+        serve_some();
+        stop.store(true, Relaxed);
+    });
 }

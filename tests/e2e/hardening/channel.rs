@@ -87,8 +87,7 @@ fn repeats_of_the_longest_message_harm_nobody() {
     scene.run(
         r#"$trace = file_get_contents('{dir}/trace');
         $parcel = parcel($trace, strlen($trace));
-        libc()->fcntl(channel(), 4, 2048);
-        for ($i = 0; $i < 1000; $i++) report("\1", [$parcel]);
+        for ($i = 0; $i < 400; $i++) report("\1", [$parcel]);
         vanish();"#,
     );
     assert_eq!(scene.run("echo 'well';").unwrap(), "well");

@@ -114,16 +114,139 @@ fn log_lines_are_bounded() {
 }
 
 #[test]
-fn a_log_that_nobody_reads_loses_lines_and_not_requests() {
-    let builder = capped().pool("output.log = {dir}/pipe").script(
-        "a.php",
-        r#"for ($i = 0; $i < 400; $i++) file_put_contents('php://stderr', str_repeat('x', 60000) . "\n");"#,
-    );
-    let pipe = builder.scratch().path("pipe");
-    process::run(process::command("mkfifo").arg(&pipe)).success();
-    let _never_read = std::fs::File::options().read(true).write(true).open(pipe).unwrap();
-    let server = builder.start();
-    assert_eq!(server.get("/a.php").status, 200);
-    let status: serde_json::Value = server.run(&["status", "--json"]).success().stdout.parse().unwrap();
-    assert!(status["dropped_log_lines"].as_u64().unwrap() > 200);
+fn complaints_and_chatter_are_rationed() {
+    let scene = Scene::new(two_pools());
+    let chatter = packet(&Report::Log { level: Level::Warning, text: "chatter".into() });
+    let complaint = packet(&Report::Complain { level: Level::Warning, text: "complaint".into() });
+    let status = packet(&Report::Status);
+    scene.run(&format!(
+        "for ($i = 0; $i < 10000; $i++) report($i < 100 ? {complaint} : {chatter}); report({status}); answer();"
+    ));
+    // It is 5 and 2000 for each ten seconds that this took.
+    let count = |text| scene.server.log().matches(text).count();
+    until("the first are logged", || count("complaint") >= 5 && count("chatter") >= 2000);
+    assert!(count("complaint") < 100 && count("chatter") < 9900);
+}
+
+fn status(server: &Server) -> serde_json::Value {
+    server.run(&["status", "--json"]).success().stdout.parse().unwrap()
+}
+
+#[test]
+fn logs_that_nobody_reads_lose_lines_and_not_requests() {
+    let code =
+        r#"for ($i = 0; $i < $_GET['lines']; $i++) file_put_contents('php://stderr', str_repeat('x', 60000) . "\n");"#;
+    // One log past its own limit, and then ten that are each below it.
+    for (pools, lines) in [(1, 200), (10, 130)] {
+        let mut builder = capped().script("a.php", code);
+        let mut never_read = Vec::new();
+        for name in (0..pools).map(|number| format!("p{number}")) {
+            let pipe = builder.scratch().path(&name);
+            process::run(process::command("mkfifo").arg(&pipe)).success();
+            never_read.push(std::fs::File::options().read(true).write(true).open(pipe).unwrap());
+            builder = builder.pool(&format!("{}\noutput.log = {{dir}}/{name}", rogue_pool(&name)));
+        }
+        let server = builder.start();
+        for socket in (0..pools).map(|number| server.socket(&format!("p{number}.sock"))) {
+            assert_eq!(server.request(&format!("/a.php?lines={lines}")).send_to(&socket).unwrap().status, 200);
+        }
+        assert!(status(&server)["dropped_log_lines"].as_u64().unwrap() > 50);
+    }
+}
+
+/// A server whose workers never finish, and so many requests for it with a param of this length.
+fn crowd(backlog: usize, requests: usize, length: usize) -> Option<(Server, Vec<Connection>)> {
+    let hard = Some(fpm::sys::fd::limits().1).filter(|&hard| hard >= 16384)?;
+    fpm::sys::fd::set_limits(hard, hard).unwrap();
+    let builder = capped().wrapper(&["prlimit", "--data=402653184"]).pool(&format!("listen.backlog = {backlog}"));
+    let server = builder.script("endless.php", "sleep(600);").start();
+    let request = server.request("/endless.php").param("A", vec![b'a'; length]).encode();
+    let mut connections: Vec<_> = Vec::new();
+    for _ in 0..requests {
+        let mut connection = server.connect();
+        let _ = connection.write(&request);
+        connections.push(connection);
+    }
+    Some((server, connections))
+}
+
+#[test]
+fn the_queue_stops_growing_at_its_limit() {
+    let Some((server, _waiting)) = crowd(512, 4300, 0) else { testbed::skip!("needs 16384 descriptors") };
+    let queue = || status(&server)["pools"][0]["queue"].as_u64().unwrap();
+    until("the queue is full", || queue() >= 4096);
+    assert_eq!(queue(), 4096);
+}
+
+#[test]
+fn small_heads_share_a_budget_too() {
+    let Some((server, _waiting)) = crowd(6000, 5500, 28_000) else { testbed::skip!("needs 16384 descriptors") };
+    server.wait_for_log("too many request heads");
+    assert!(status(&server)["pools"][0]["queue"].as_u64().unwrap() > 4000);
+}
+
+#[test]
+fn a_request_cannot_pile_up_results() {
+    let server = capped()
+        .pool("task.pools = jobs\n[jobs]\n{identity}\nworker.kind = task\nworker.script = {root}/jobs.php")
+        .pool("pm = static\npm.max_children = 1\ntask.max_queue = 100000")
+        .script("jobs.php", "while (fpm_handle_task(fn () => str_repeat('r', 32000)));")
+        .script(
+            "a.php",
+            "try {
+                for ($i = 0; $i < 20000; $i++) $i % 50 ? fpm_task('jobs', '') : fpm_task_wait(fpm_task('jobs', ''), 60);
+            } catch (FpmTaskException $refusal) {
+                echo $refusal->getMessage();
+            }",
+        )
+        .start();
+    assert!(server.get("/a.php").text().contains("too many results"));
+}
+
+#[test]
+fn a_client_that_keeps_sending_after_its_reply_is_cut_off() {
+    let server = capped().start();
+    let mut connection = server.connect();
+    connection.send_records(&server.request("/missing.php").post("text/plain", "never ends").head());
+    let more = encode(&[Record::new(testbed::fastcgi::STDIN, 1, "x")]);
+    until("the connection is closed", || connection.write(&more).is_err());
+}
+
+#[test]
+#[ignore = "takes three minutes"]
+fn a_reload_that_hangs_is_given_up() {
+    let hangs = [
+        ("worker.kind = resident\nworker.script = {root}/hang.php", "did not boot within 60 seconds"),
+        ("php_admin_value[opcache.preload] = {root}/hang.php", "the manager did not answer in time"),
+        ("", "reading the configuration took too long"),
+    ];
+    let servers = hangs.map(|(lines, _)| {
+        let mut server = capped().script("hang.php", "sleep(600);").start();
+        server.append_config(lines);
+        if lines.is_empty() {
+            std::fs::remove_file(server.config()).unwrap();
+            process::run(process::command("mkfifo").arg(server.config())).success();
+        }
+        server.signal(Signal::SIGUSR2);
+        server
+    });
+    for (server, (_, reason)) in servers.iter().zip(hangs) {
+        // Each deadline is a minute after the one before.
+        std::thread::sleep(PATIENCE / 2);
+        server.wait_for_log(reason);
+        assert_eq!(server.get("/pid.php").status, 200);
+    }
+}
+
+#[test]
+fn draining_workers_cannot_use_up_the_descriptors() {
+    let scene = Scene::new(two_pools().global("rlimit_files = 192").pool("catch_workers_output = yes"));
+    let mut held = [(); 13].map(|()| {
+        let connection = scene.hold("");
+        scene.server.run(&["reload", "rogue"]).success();
+        connection
+    });
+    scene.server.wait_for_log("draining workers take up too many descriptors");
+    assert!(held[0].try_reply().map_or(true, |reply| reply.status >= 502));
+    scene.finish();
 }

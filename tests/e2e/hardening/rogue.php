@@ -74,7 +74,7 @@ function scribble(callable $bytes): void
     }
 }
 
-function transmit(int $socket, string $bytes, array $fds = []): bool
+function transmit(int $socket, string $bytes, array $fds = []): void
 {
     $control = $fds ? pack('Qll', 16 + 4 * count($fds), SOL_SOCKET_, 1) . pack('l*', ...$fds) : '';
     [$data, $rights] = [buffer($bytes), buffer($control)];
@@ -82,12 +82,15 @@ function transmit(int $socket, string $bytes, array $fds = []): bool
     [$part->base, $part->length] = [FFI::addr($data[0]), strlen($bytes)];
     [$header->parts, $header->count] = [FFI::addr($part), 1];
     [$header->control, $header->control_length] = [FFI::addr($rights[0]), strlen($control)];
-    return libc()->sendmsg($socket, FFI::addr($header), 0) >= 0;
+    // A user may have only so many descriptors in flight, and other tests run as this one.
+    while (libc()->sendmsg($socket, FFI::addr($header), 0) < 0) {
+        usleep(1000);
+    }
 }
 
-function report(string $packet, array $fds = []): bool
+function report(string $packet, array $fds = []): void
 {
-    return transmit(channel(), $packet, $fds);
+    transmit(channel(), $packet, $fds);
 }
 
 /** Waits for the master's answer. */

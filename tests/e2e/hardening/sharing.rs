@@ -59,7 +59,9 @@ fn stopping_or_killing_the_manager_escapes_nothing() {
 #[test]
 fn a_stopped_worker_is_replaced() {
     let scene = Scene::new(two_pools().pool("dispatch.mode = round_robin"));
-    process::signal(scene.run("echo getmypid();").unwrap().parse().unwrap(), Signal::SIGSTOP);
+    let worker = scene.run("echo getmypid();").unwrap().parse().unwrap();
+    until("the worker waits for an order", || process::Process::find(worker).unwrap().state == 'S');
+    process::signal(worker, Signal::SIGSTOP);
     until("a worker answers", || scene.run("echo 'well';").is_some());
     scene.finish();
 }
