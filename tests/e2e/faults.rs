@@ -36,7 +36,7 @@ fn a_stack_overflow_reaches_nginx_as_502_and_runs_once() {
         for ($i = 0; $i < 300000; $i++) { $outer = new stdClass; $outer->inner = $list ?? null; $list = $outer; }
         unset($outer, $list);";
     let server = site().pool("php_admin_value[memory_limit] = 1G").script("crash.php", code).start();
-    let nginx = Nginx::builder(&server).start();
+    let nginx = Nginx::builder(&server).keep_alive(2).start();
     for runs in ["x", "xx"] {
         nginx.get("/pid.php").ok();
         assert_eq!(nginx.post("/crash.php", "text/plain", "body").status, 502);
