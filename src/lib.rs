@@ -9,6 +9,7 @@ pub mod log;
 pub mod manager;
 pub mod master;
 pub mod monitor;
+pub mod rights;
 pub mod status;
 pub mod sys;
 pub mod worker;

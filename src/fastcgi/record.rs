@@ -63,7 +63,10 @@ pub fn put(out: &mut Vec<u8>, kind: u8, id: u16, content: &[u8]) {
 
 /// Appends as many records as `bytes` needs, which is none when it is empty.
 pub fn put_stream(out: &mut Vec<u8>, kind: u8, id: u16, bytes: &[u8]) {
-    bytes.chunks(MAX_CONTENT).for_each(|content| put(out, kind, id, content));
+    // HAProxy 2.6 crashes on a long STDERR record.
+    bytes
+        .chunks(if kind == STDERR { 8192 - HEADER_LENGTH } else { MAX_CONTENT })
+        .for_each(|content| put(out, kind, id, content));
 }
 
 pub fn end_request(id: u16, outcome: u8) -> [u8; 16] {

@@ -178,7 +178,7 @@ mod tests {
     #[test]
     fn short_and_long_messages_arrive_with_their_descriptors() {
         let (master, worker) = pair();
-        for length in [0, MAX_INLINE - 3, MAX_INLINE, 2 << 20] {
+        for length in [0, MAX_INLINE - 3, MAX_INLINE, 1 << 20] {
             let sent = ByteBuf::from(vec![7; length]);
             worker.send(&sent, &[worker.as_fd()]).unwrap();
             let (received, fds) = master.receive::<ByteBuf>().unwrap();

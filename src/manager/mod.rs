@@ -5,18 +5,16 @@ mod watch;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
 
 use jiff::tz::TimeZone;
 
 use self::watch::Watch;
-use crate::config::{Confinement, Kind};
+use crate::config::Kind;
 use crate::ipc::{self, Channel, Commission, Launch, ManagerReport, PhpFacts, Purpose, Spawn};
-use crate::sys::{self, Context, confine, fd, process, signal};
+use crate::rights::confine;
+use crate::sys::process::{FAILED, fail};
+use crate::sys::{self, Context, fd, process, signal};
 use crate::worker::{self, Engine, Inheritance, Worker};
-
-/// The exit code for a failed start, as php-fpm's.
-pub const FAILED: u8 = 70;
 
 /// Takes up the channel on stdin and runs `body` with its first message. Returns the exit code.
 pub fn launched(build: Option<&str>, body: impl FnOnce(Channel, Launch) -> Result<(), String>) -> u8 {
@@ -36,12 +34,6 @@ pub fn launched(build: Option<&str>, body: impl FnOnce(Channel, Launch) -> Resul
         body(channel, launch)
     };
     run().map_or_else(|error| fail(&error), |()| 0)
-}
-
-/// The master logs what a manager says on stderr, and gives it as the reason for a failed start.
-pub fn fail(reason: &str) -> u8 {
-    eprintln!("{reason}");
-    FAILED
 }
 
 pub struct Manager {
@@ -109,47 +101,6 @@ impl Manager {
         drop((channel, null, fds));
         if redirected.is_ok() { worker::main(link, inheritance, engine) } else { FAILED }
     }
-}
-
-/// Gives up the master's rights, in php-fpm's order.
-pub fn confine(confinement: &Confinement) -> Result<(), String> {
-    let Confinement { identity, chroot, limits, priority, dumpable, apparmor_hat } = confinement;
-    let cannot_change_hat =
-        || format!("failed to change to AppArmor hat {}", apparmor_hat.as_deref().unwrap_or_default());
-    let hat = apparmor_hat.as_deref().map(confine::Hat::prepare).transpose().context(cannot_change_hat)?;
-    if let Err(warning) = set_limits(*limits) {
-        eprintln!("{warning}");
-    }
-    if let Some(root) = chroot {
-        let entered = std::os::unix::fs::chroot(root).and_then(|()| std::env::set_current_dir("/"));
-        entered.context(|| format!("failed to chroot({})", root.display()))?;
-    }
-    priority.map(confine::set_priority).transpose().context(|| "Unable to set priority for this new process".into())?;
-    if let Some(identity) = identity {
-        confine::set_identity(identity.uid, identity.gid, &identity.groups)
-            .context(|| format!("failed to become uid {} and gid {}", identity.uid, identity.gid))?;
-    }
-    if *dumpable {
-        confine::allow_core_dumps().context(|| "failed to prctl(PR_SET_DUMPABLE)".into())?;
-    }
-    hat.map_or(Ok(()), confine::Hat::put_on).context(cannot_change_hat)
-}
-
-/// Sets both the soft and the hard limits. It tries all, and reports the first failure.
-pub fn set_limits(limits: crate::config::Limits) -> Result<(), String> {
-    let complaint =
-        |name| format!("failed to set {name} for this pool. Please check your system limits or decrease {name}");
-    let files = limits.files.map_or(Ok(()), |files| fd::set_limits(files, files)).context(|| complaint("rlimit_files"));
-    files.and(limits.core.map_or(Ok(()), confine::set_core_limit).context(|| complaint("rlimit_core")))
-}
-
-/// Enters a pool's directory and environment.
-pub fn settle(directory: Option<&Path>, clear_env: bool, env: &[(String, String)]) -> Result<(), String> {
-    if let Some(directory) = directory {
-        std::env::set_current_dir(directory).context(|| format!("failed to chdir({})", directory.display()))?;
-    }
-    process::set_environment(clear_env, env);
-    Ok(())
 }
 
 /// The manager of pools that run other programs and no PHP.

@@ -18,7 +18,7 @@ use crate::config::{self, Address, Config, Kind, Level, Mode};
 use crate::ipc::{Charter, PhpFacts};
 use crate::log::access::Format;
 use crate::log::{Log, Logs};
-use crate::manager;
+use crate::rights;
 use crate::status::ExitReason;
 use crate::sys::{Context, confine};
 
@@ -101,7 +101,7 @@ impl Master {
         if self.on_ready.is_some()
             || (global.limits, global.priority) != (old_config.global.limits, old_config.global.priority)
         {
-            manager::set_limits(global.limits)?;
+            rights::set_limits(global.limits)?;
             global
                 .priority
                 .map(confine::set_priority)
@@ -126,7 +126,7 @@ impl Master {
         for (pool, charter) in config.pools.iter().zip(&charters) {
             let mut listen = |address, listen| {
                 self.listen(trial, address, &Terms::of(listen))
-                    .map_err(|reason| format!("{reason} [pool {}]", pool.name))
+                    .map_err(|reason| format!("{reason}\n[pool {}] cannot listen on '{address}'", pool.name))
             };
             let listener = pool.listen.as_ref().map(|terms| listen(&terms.address, terms)).transpose()?;
             let status_listener = pool

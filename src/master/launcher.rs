@@ -137,7 +137,7 @@ impl Launcher {
                 .collect();
             let pid = process::spawn_clean(&kept, || {
                 let Err(reason) = become_program().context(|| format!("cannot run {}", path.display()));
-                crate::manager::fail(&reason)
+                process::fail(&reason)
             })?;
             io::Result::Ok((pid, channel))
         };
@@ -174,7 +174,7 @@ impl Launcher {
     /// Has PHP print something about itself, and gives its exit code.
     pub fn print(&mut self, purpose: Purpose) -> Result<u8, String> {
         let (pid, _channel) = self.start(Some(&PhpBinary::Default), purpose, None)?;
-        Ok(process::wait(pid).and_then(|status| status.code()).map_or(crate::manager::FAILED, |code| code as u8))
+        Ok(process::wait(pid).and_then(|status| status.code()).map_or(process::FAILED, |code| code as u8))
     }
 
     pub fn php_names(&mut self) -> Lookups<'_> {

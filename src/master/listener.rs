@@ -54,10 +54,8 @@ impl Listener {
             }
             Address::Unix(ref path) => bind_unix(path),
             Address::Tcp(address) => bind_tcp(address),
-            Address::Port(port) => bind_tcp((Ipv6Addr::UNSPECIFIED, port).into()).or_else(|error| match error.kind() {
-                io::ErrorKind::AddrInUse | io::ErrorKind::PermissionDenied => Err(error),
-                _ => bind_tcp((Ipv4Addr::UNSPECIFIED, port).into()),
-            }),
+            Address::Port(port) => bind_tcp((Ipv6Addr::UNSPECIFIED, port).into())
+                .or_else(|_| bind_tcp((Ipv4Addr::UNSPECIFIED, port).into())),
         };
         let listener = Self::new(address, socket.context(unable)?, true).context(unable)?;
         listener.apply(terms)?;

@@ -1,5 +1,6 @@
 //! The state that PHP's callbacks share with the loop that called PHP.
 
+use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
 use std::ffi::CString;
 use std::fs::File;
@@ -103,8 +104,15 @@ pub fn report(level: &str, text: &[u8]) {
     });
     let prefix = if to_stderr.is_some() { format!("{level}: ") } else { String::new() };
     if to_stderr != Some(false) {
-        let _ = std::io::stderr().write_all(&[prefix.as_bytes(), text, b"\n"].concat());
+        let limit = try_with(|session| session.worker.log_limit).flatten().unwrap_or(usize::MAX);
+        let _ = std::io::stderr().write_all(&[prefix.as_bytes(), &cut(text, limit), b"\n"].concat());
     }
+}
+
+/// php-fpm cuts a message as it stands in its own log line: after `NOTICE: `, and with a newline.
+fn cut(text: &[u8], limit: usize) -> Cow<'_, [u8]> {
+    let room = limit.saturating_sub("NOTICE: \n".len());
+    if text.len() <= room { text.into() } else { [&text[..room - 3], b"..."].concat().into() }
 }
 
 fn c_text(text: &[u8]) -> *const std::ffi::c_char {
@@ -117,13 +125,7 @@ impl Session<'_> {
         if std::mem::replace(&mut self.has_logged, true) {
             exchange.write_error(b"; ");
         }
-        // php-fpm cuts the message as it stands in its own log line: after `NOTICE: `, and with a newline.
-        let room = limit.saturating_sub("NOTICE: \n".len());
-        if text.len() <= room {
-            exchange.write_error(text);
-        } else {
-            exchange.write_error(&[&text[..room - 3], b"..."].concat());
-        }
+        exchange.write_error(&cut(text, limit));
     }
 
     /// Takes up the worker's new request.

@@ -8,7 +8,7 @@ use std::sync::Mutex;
 
 use fpm::config::{PhpSetting, PhpValue};
 use fpm::ipc::{Charter, PhpFacts, PhpFlags, Surroundings};
-use fpm::manager;
+use fpm::rights;
 use fpm::status::PhpHeaders;
 use fpm::sys::process;
 
@@ -75,7 +75,7 @@ pub fn start(flags: &PhpFlags, charter: Option<&Charter>, prints: bool) -> Resul
     }
     charter
         .filter(|charter| surroundings(charter).is_none())
-        .map_or(Ok(()), |charter| manager::confine(&charter.confinement))
+        .map_or(Ok(()), |charter| rights::confine(&charter.confinement))
 }
 
 /// An empty element of the operator's `PHP_INI_SCAN_DIR` stands for the built-in directory.
@@ -124,9 +124,9 @@ extern "C" fn rs_extensions_loaded() {
         None => process::remove_variable(SCAN_DIR),
     }
     if let Some((charter, own)) = charter.as_ref().and_then(|charter| Some((charter, surroundings(charter)?))) {
-        let confined = manager::confine(&charter.confinement);
-        if let Err(reason) = confined.and_then(|()| manager::settle(own.chdir.as_deref(), own.clear_env, &own.env)) {
-            process::exit(manager::fail(&reason));
+        let confined = rights::confine(&charter.confinement);
+        if let Err(reason) = confined.and_then(|()| rights::settle(own.chdir.as_deref(), own.clear_env, &own.env)) {
+            process::exit(process::fail(&reason));
         }
     }
 }

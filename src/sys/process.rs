@@ -49,6 +49,15 @@ pub fn start_afresh(kept: &[RawFd], rest: impl FnOnce() -> u8) -> ! {
     exit(rest())
 }
 
+/// The exit code of a child that failed to start, as php-fpm's.
+pub const FAILED: u8 = 70;
+
+/// The master logs what a manager says on stderr, and gives it as the reason for a failed start.
+pub fn fail(reason: &str) -> u8 {
+    eprintln!("{reason}");
+    FAILED
+}
+
 /// Ends the process without running destructors or exit handlers.
 pub fn exit(code: u8) -> ! {
     // SAFETY: always allowed.

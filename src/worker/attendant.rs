@@ -99,5 +99,5 @@ fn answer(seat: &Seat, failure: Failure) {
 /// For the main thread, once its request has expired: the master is about to end the whole process group.
 pub fn wait_to_be_killed() -> ! {
     std::thread::sleep(Duration::from_secs(5));
-    process::exit(70)
+    process::exit(process::FAILED)
 }

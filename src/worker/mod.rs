@@ -103,7 +103,7 @@ pub fn main(channel: OwnedFd, inheritance: Inheritance, engine: &mut dyn Engine)
         return 0;
     };
     let _ = link.send(&Report::Log { level: Level::Error, text }, &[]);
-    70
+    sys::process::FAILED
 }
 
 impl Worker {
@@ -115,7 +115,7 @@ impl Worker {
         let Assignment { serial, pool, max_requests, direct, log_format, log_limit } = assignment;
         sys::title::set(&format!("{}: pool {}", inheritance.title, pool.name));
         if !inheritance.settled {
-            crate::manager::settle(pool.chdir.as_deref(), pool.clear_env, &pool.env)?;
+            crate::rights::settle(pool.chdir.as_deref(), pool.clear_env, &pool.env)?;
         }
 
         let mut fds = fds.into_iter();

@@ -30,7 +30,7 @@ fn a_failed_start_gives_its_reason_and_leaves_no_files() {
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = taken.local_addr().unwrap();
     let on_taken_port = site().pool(&pool("api", &format!("listen = {address}")));
-    let in_use = format!("'{address}': Address already in use (98) [pool api]");
+    let in_use = format!("[pool api] cannot listen on '{address}'");
     for (builder, reason, codes) in [
         (on_taken_port, &*in_use, [78, 70]),
         (site().pool("pm.max_chidren = 1"), "pm.max_children", [78, 78]),

@@ -81,7 +81,7 @@ fn a_typo_leaves_the_old_generation_serving() {
 fn a_taken_port_leaves_the_old_generation_serving() {
     let server = site().start();
     let _taken = TcpListener::bind(("127.0.0.1", server.port())).unwrap();
-    let reason = "'127.0.0.1:{port}': Address already in use (98) [pool api]";
+    let reason = "[pool api] cannot listen on '127.0.0.1:{port}'";
     assert_refused(server, &pool("api", "listen = 127.0.0.1:{port}"), reason);
 }
 

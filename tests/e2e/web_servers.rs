@@ -13,7 +13,7 @@ const APP: &str = "
     switch ($_GET['do'] ?? '') {
         case 'teapot': header('HTTP/1.1 418 Tea'); setcookie('a', '1'); setcookie('b', '2'); break;
         case 'long': echo str_repeat('0123456789', 300000); break;
-        case 'warn': for ($i = 0; $i < 100; $i++) error_log(str_repeat('w', 100)); echo 'warned'; break;
+        case 'warn': for ($i = 0; $i < 200; $i++) error_log(str_repeat('w', 100)); echo 'warned'; break;
         case 'finish': echo 'early'; fastcgi_finish_request(); echo 'late'; break;
         case 'upload': readfile($_FILES['f']['tmp_name']); break;
         default: echo implode('|', [$_SERVER['SCRIPT_NAME'], $_SERVER['PATH_INFO'] ?? '', $_REQUEST['x'] ?? '', $_SERVER['PHP_AUTH_PW'] ?? '']);
