@@ -43,6 +43,9 @@ lint:
 	scripts/lint-web
 	scripts/licences check
 	rustfmt --check --edition 2024 fuzz/fuzz_targets/*.rs
+	@# Naming a libFuzzer keeps it from being compiled, and clippy links nothing.
+	cp Cargo.lock fuzz/
+	CUSTOM_LIBFUZZER_PATH=./libnone.a $(CARGO) clippy --manifest-path fuzz/Cargo.toml --target-dir $(TARGET_DIR) -- -D warnings
 
 BENCH = $(CARGO) run --quiet --locked --package bench --profile harness --
 UNCOUNTED = $(if $(filter counters,$(or $(ROWS),counters)),$(TARGET_DIR)/uncounted)

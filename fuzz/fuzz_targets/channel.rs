@@ -27,4 +27,7 @@ libfuzzer_sys::fuzz_target!(|packet: &[u8]| {
     let parcel = packet.strip_prefix(&[1]).map(|bytes| Parcel::pack(bytes).unwrap());
     deliver::<Report>(packet, parcel.as_ref());
     deliver::<ManagerReport>(packet, parcel.as_ref());
+    if let Ok(Report::Trace { frames, .. }) = decode(packet) {
+        assert!(frames.decode().iter().all(|frame| !frame.to_string().contains('\n')));
+    }
 });

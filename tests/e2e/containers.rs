@@ -94,12 +94,12 @@ fn two_instances_restart_in_turn_without_a_failed_request() {
             let goal = served.load(Relaxed) + 100;
             until("more are served", || served.load(Relaxed) >= goal || clients.iter().any(|it| it.is_finished()));
         };
-        for turn in 0..2 {
+        for server in &mut servers {
             serve_some();
-            servers[turn].signal(Signal::SIGTERM);
-            assert!(servers[turn].wait().success());
+            server.signal(Signal::SIGTERM);
+            assert!(server.wait().success());
             serve_some();
-            servers[turn].start_again();
+            server.start_again();
         }
         serve_some();
         stop.store(true, Relaxed);
