@@ -8,16 +8,21 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 use std::rc::{Rc, Weak};
+use std::time::Duration;
 
 use nix::sys::stat::{Mode, umask};
 use socket2::{Domain, SockAddr, Socket, Type};
 
+use super::RETRY;
 use crate::config::{Address, Listen};
 use crate::sys::path::{Place, SocketAccess};
+use crate::sys::time::Moment;
 use crate::sys::{Context, fd, socket, would_block};
 
 /// The most connections accepted in one turn of the loop.
 const BATCH: usize = 64;
+/// How long a start waits for addresses that are taken. The workers of a killed master need a moment to let go.
+const VACATE_TIME: Duration = Duration::from_secs(2);
 
 /// Who may connect, and how many may wait.
 pub struct Terms<'a> {
@@ -149,6 +154,15 @@ fn is_answered(path: &Path) -> bool {
     is_socket && connect().err().is_none_or(|error| would_block(&error))
 }
 
+fn is_taken(address: &Address) -> bool {
+    let in_use = |address| bind_tcp(address).is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse);
+    match *address {
+        Address::Unix(ref path) => is_answered(path),
+        Address::Tcp(address) => in_use(address),
+        Address::Port(port) => in_use((Ipv4Addr::UNSPECIFIED, port).into()),
+    }
+}
+
 fn bind_unix(path: &Path) -> io::Result<Socket> {
     let (socket, address) = (Socket::new(Domain::UNIX, Type::STREAM, None)?, SockAddr::unix(path)?);
     Place::find(path, false)?.remove();
@@ -194,13 +208,15 @@ pub struct Listeners {
     inherited: Vec<(Address, Inherited)>,
     /// Inherited listeners that become ours if the start succeeds. If it fails, their last owner may still use them.
     on_loan: Vec<Weak<Listener>>,
+    /// Only before anything is served may the master wait.
+    patient_until: Moment,
 }
 
 impl Listeners {
     pub fn new(inherited: Vec<Inherited>) -> Self {
         let inherited =
             inherited.into_iter().filter_map(|socket| Some((normal_form(&socket.address()?), socket))).collect();
-        Self { in_use: HashMap::new(), inherited, on_loan: Vec::new() }
+        Self { in_use: HashMap::new(), inherited, on_loan: Vec::new(), patient_until: Moment::now() + VACATE_TIME }
     }
 
     /// The listener for an address, and whether it existed before.
@@ -221,7 +237,12 @@ impl Listeners {
                 self.on_loan.extend(owned.then(|| Rc::downgrade(&listener)));
                 listener
             }
-            None => Rc::new(Listener::bind(address, terms).map_err(|reason| self.explain(address, reason))?),
+            None => {
+                while Moment::now() < self.patient_until && is_taken(address) {
+                    std::thread::sleep(RETRY);
+                }
+                Rc::new(Listener::bind(address, terms).map_err(|reason| self.explain(address, reason))?)
+            }
         };
         self.in_use.insert(address.clone(), Rc::downgrade(&listener));
         Ok((listener, inherited.is_some()))
@@ -243,6 +264,7 @@ impl Listeners {
     }
 
     pub fn take_ownership(&mut self) {
+        self.patient_until = Moment::default();
         self.on_loan.drain(..).filter_map(|listener| listener.upgrade()).for_each(|listener| listener.owned.set(true));
     }
 
