@@ -278,10 +278,7 @@ impl Master {
             Life::Retiring | Life::Killed => return,
         }
         worker.seat.order_retirement();
-        let (pool, mut drain_timeout) = (worker.pool, self.pools[worker.pool].config().pm.drain_timeout);
-        if self.is_stopping() && !self.succession.is_replaced() {
-            drain_timeout = drain_timeout.max(self.config.global.process_control_timeout + LAST_CHANCE);
-        }
+        let (pool, drain_timeout) = (worker.pool, self.pools[worker.pool].config().pm.drain_timeout);
         // Only the claim shows that it is idle: until then it can still take a request from the ready set.
         let patience = if self.nudge(id) { EXIT_TIME } else { drain_timeout };
         self.timers.set(Timer::Worker(id), self.now + patience);
@@ -301,10 +298,12 @@ impl Master {
     }
 
     pub(super) fn on_worker_deadline(&mut self, id: WorkerId) {
+        let stop_sets_the_time = self.is_stopping() && !self.succession.is_replaced();
         let Some(worker) = self.workers.get_mut(id) else { return };
         let (name, pid) = (&worker.recipe.config.name, worker.pid);
         match (worker.life, worker.seat.running()) {
             (Life::Killed, _) => self.bury(id),
+            (Life::Retiring, Some(_)) if stop_sets_the_time => self.timers.set(Timer::Worker(id), self.now + EXIT_TIME),
             (Life::Retiring, Some((request, _))) if !std::mem::replace(&mut worker.is_overdue, true) => {
                 self.logs.say(
                     Level::Warning,
