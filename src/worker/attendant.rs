@@ -14,6 +14,7 @@ use crate::fastcgi::Failure;
 use crate::ipc::seat::{Reply, Seat};
 use crate::ipc::{Channel, Frames, Report};
 use crate::sys::fd::{self, PollFlags};
+use crate::sys::signal::Signal;
 use crate::sys::{process, signal, socket};
 
 /// The current connection. It is open whenever the seat's reply is unsent.
@@ -46,7 +47,8 @@ pub fn start(
             if fd::wait(link, PollFlags::empty(), Some(patience)) {
                 outlive_master(link, seat, listener);
             }
-            if signal::attended().wait() != Ok(signal::ATTENTION) {
+            // The others are meant for the master, and come here when they are sent to a whole service.
+            if let Ok(Signal::SIGTERM | Signal::SIGQUIT | Signal::SIGINT) = signal::attended().wait() {
                 let _ = link.send(&Report::AskedToLeave, &[]);
             }
             #[cfg(target_os = "linux")]

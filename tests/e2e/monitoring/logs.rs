@@ -120,7 +120,8 @@ fn usr1_reopens_every_log_and_keeps_the_workers() {
     for file in files {
         std::fs::rename(server.path(file), server.path(&format!("{file}.1"))).unwrap();
     }
-    server.signal(Signal::SIGUSR1);
+    // `systemctl kill` sends it to every process.
+    server.processes().iter().for_each(|process| testbed::process::signal(process.pid, Signal::SIGUSR1));
     until("the logs are open again", || files.iter().all(|file| server.path(file).exists()));
     say(&server, "getmypid()");
     lines_with(&server, "www.log", &format!("\"{pid}\""), 1);

@@ -1,0 +1,185 @@
+//! One connection in a worker's hands: the request that comes in and the reply that goes out.
+
+mod input;
+mod output;
+
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use super::attendant;
+use crate::fastcgi::record::HEADER_LENGTH;
+use crate::fastcgi::{Begin, Decoder, Malformed, Params};
+use crate::ipc::Fate;
+use crate::ipc::board::Slot;
+use crate::ipc::seat::{Reply, Seat};
+use crate::sys::time::Moment;
+
+const HEAD_READ: usize = 16 * 1024;
+const BODY_READ: usize = 256 * 1024;
+/// Output first goes out at php-fpm's buffer size. The size doubles with each send, up to one full record.
+const FIRST_SEND: usize = 8 * 1024;
+/// The most stderr that waits for the headers, and the most of the headers that is kept for the access log.
+const MAX_HELD: usize = 64 * 1024;
+
+#[derive(Clone, Copy)]
+pub enum Origin {
+    /// The worker accepted it, and no other process knows it.
+    Accepted {
+        private_until: Moment,
+    },
+    Kept(Slot),
+    /// Kept, and out of the ready set until the master puts it back.
+    Muted(Slot),
+    Handed,
+}
+
+impl Origin {
+    pub fn private_until(self) -> Option<Moment> {
+        if let Self::Accepted { private_until } = self { Some(private_until) } else { None }
+    }
+}
+
+pub struct Connection {
+    pub fd: OwnedFd,
+    pub origin: Origin,
+    /// The socket may hold input, or its end, that no new event will announce.
+    pub maybe_more: bool,
+    pub hung_up: bool,
+    /// How many requests have been taken from it in a row.
+    pub streak: u32,
+}
+
+impl Connection {
+    pub fn new(fd: OwnedFd, origin: Origin, hung_up: bool) -> Self {
+        Self { fd, origin, maybe_more: hung_up, hung_up, streak: 0 }
+    }
+}
+
+pub enum Arrival {
+    Request,
+    NotYet,
+    Closed,
+    Malformed(Malformed),
+}
+
+/// Why no more of the body could be read.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Unread {
+    NotYet,
+    CutShort,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    /// Between requests, on a connection that stays open.
+    Kept,
+    /// A wait for the next head has run out.
+    HeadLate,
+    Replying,
+    /// The peer has gone or stalled during a request.
+    Broken,
+    Lingering,
+    Closed,
+}
+
+pub struct Exchange {
+    pub params: Params,
+    /// What the script's runtime reports for the access log.
+    pub status: Option<u16>,
+    pub memory: u64,
+    pub(super) connection: Option<Connection>,
+    /// Whether any byte has come on the connection.
+    pub(super) has_spoken: bool,
+    pub(super) seat: &'static Seat,
+    stall_timeout: Option<Duration>,
+    decoder: Decoder,
+    state: State,
+    begin: Begin,
+    body_left: u64,
+    cut_short: bool,
+    /// Room for a record's header, then output that has not gone out.
+    out: Vec<u8>,
+    send_at: usize,
+    errors: Vec<u8>,
+    headers: Vec<u8>,
+    headers_complete: bool,
+}
+
+impl Exchange {
+    pub(super) fn new(seat: &'static Seat, stall_timeout: Option<Duration>) -> Self {
+        Self {
+            params: Params::default(),
+            status: None,
+            memory: 0,
+            connection: None,
+            has_spoken: false,
+            seat,
+            stall_timeout,
+            decoder: Decoder::default(),
+            state: State::Closed,
+            begin: Begin::default(),
+            body_left: 0,
+            cut_short: false,
+            out: vec![0; HEADER_LENGTH],
+            send_at: FIRST_SEND,
+            errors: Vec::new(),
+            headers: Vec::new(),
+            headers_complete: false,
+        }
+    }
+
+    pub(super) fn attach(&mut self, connection: Connection, bytes: &[u8]) {
+        attendant::CONNECTION.store(connection.fd.as_raw_fd(), SeqCst);
+        self.decoder.reset();
+        self.decoder.feed(bytes);
+        (self.connection, self.has_spoken, self.state) = (Some(connection), false, State::Kept);
+    }
+
+    pub(super) fn detach(&mut self) -> Option<Connection> {
+        self.seat.set_reply(Reply::NoRequest);
+        self.state = State::Closed;
+        self.connection.take()
+    }
+
+    /// Whether a reply is under way, even if its peer has gone.
+    pub fn is_open(&self) -> bool {
+        matches!(self.state, State::Replying | State::Broken)
+    }
+
+    pub(super) fn is_kept(&self) -> bool {
+        matches!(self.state, State::Kept | State::HeadLate)
+    }
+
+    pub(super) fn head_is_late(&self) -> bool {
+        self.state == State::HeadLate
+    }
+
+    pub(super) fn has_input(&self) -> bool {
+        !self.decoder.is_quiet()
+    }
+
+    pub(super) fn fate(&self) -> Fate {
+        match self.state {
+            State::Kept | State::HeadLate => Fate::Keep(self.decoder.replay().into()),
+            State::Lingering => Fate::Linger,
+            State::Replying | State::Broken | State::Closed => Fate::Close,
+        }
+    }
+
+    /// Lets a task appear in status pages and logs as a request does.
+    pub(super) fn describe_task(&mut self, length: usize) {
+        self.clear_reply();
+        self.params.clear();
+        self.params.set(b"REQUEST_METHOD", b"TASK");
+        self.params.set(b"CONTENT_LENGTH", length.to_string().as_bytes());
+    }
+
+    fn clear_reply(&mut self) {
+        (self.status, self.memory, self.cut_short) = (None, 0, false);
+        (self.send_at, self.headers_complete) = (FIRST_SEND, false);
+        self.out.truncate(HEADER_LENGTH);
+        self.errors.clear();
+        self.headers.clear();
+    }
+}
