@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::fastcgi::Failure;
 use crate::shareable;
 use crate::status::{BUCKET_BOUNDS, Histogram, Stage, Totals};
-use crate::sys::time::Moment;
+use crate::sys::time::{CpuTime, Moment};
 
 /// Who decides what the worker does next. Leaving a waiting state takes a compare-and-swap, so that a worker never
 /// has a request from the master and another from the ready set.
@@ -40,6 +40,8 @@ shareable! {
         retire: AtomicU32,
         /// Set by the master to keep the worker off the ready set.
         pub benched: AtomicU32,
+        /// Set by the master while jobs wait, which is when it needs to hear that the worker is idle.
+        pub wanted: AtomicU32,
         trace_wanted: AtomicU32,
         /// The number of the request that must end, above the status to answer it with.
         expiry: AtomicU64,
@@ -60,6 +62,8 @@ shareable! {
         pub outcome: AtomicU32,
         pub requests: AtomicU64,
         pub busy_nanos: AtomicU64,
+        pub samples: AtomicU64,
+        pub sample_nanos: AtomicU64,
         pub started: AtomicU64,
         pub ended: AtomicU64,
         pub content_length: AtomicU64,
@@ -163,6 +167,13 @@ impl Seat {
         self.finishing.store(0, Relaxed);
         self.outcome.store(0, Relaxed);
         self.running.store(number, Release);
+    }
+
+    /// Tells the master what a request costs: its CPU time, or if it blocked, enough to outweigh many that did not.
+    pub fn add_sample(&self, cpu: CpuTime, duration: Duration) {
+        let cost = if cpu.waits == 0 { cpu.user + cpu.system } else { duration + Duration::from_millis(5) };
+        add(&self.samples, 1);
+        add(&self.sample_nanos, cost.as_nanos() as u64);
     }
 
     pub fn mark_finishing(&self) {

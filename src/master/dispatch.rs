@@ -2,7 +2,7 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::fd::AsFd;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, SystemTime};
 
 use super::connections::State;
@@ -102,6 +102,11 @@ impl Master {
 
     pub(super) fn dispatch(&mut self, id: PoolId) {
         self.shed_overdue(id);
+        // Set before the look for a free worker: one that comes free after that look then says so.
+        let is_wanted = !self.pools[id].queue.is_empty();
+        for (_, worker) in self.workers_of(id).filter(|(_, worker)| !worker.direct) {
+            worker.seat.wanted.store(is_wanted.into(), SeqCst);
+        }
         let mut index = 0;
         while let Some(&waiting) = self.pools[id].queue.get(index) {
             if self.hand_to_any(id, waiting) {

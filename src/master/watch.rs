@@ -103,6 +103,8 @@ impl Master {
             let is_benched = worker.life == Life::Serving && worker.seat.is_benched();
             look.requests = look.requests.wrapping_add(worker.requests());
             look.busy_nanos = look.busy_nanos.wrapping_add(worker.seat.busy_nanos.load(Relaxed));
+            look.samples = look.samples.wrapping_add(worker.seat.samples.load(Relaxed));
+            look.sample_nanos = look.sample_nanos.wrapping_add(worker.seat.sample_nanos.load(Relaxed));
             look.awake += usize::from(worker.is_awake(self.now));
             look.benched += usize::from(is_benched);
             look.has_idle |= worker.is_free() && !is_benched;

@@ -49,6 +49,8 @@ pub fn millis(timeout: Option<Duration>) -> i32 {
 pub struct CpuTime {
     pub user: Duration,
     pub system: Duration,
+    /// How often it has blocked.
+    pub waits: i64,
 }
 
 impl CpuTime {
@@ -59,11 +61,16 @@ impl CpuTime {
         for usage in [UsageWho::RUSAGE_SELF, UsageWho::RUSAGE_CHILDREN].into_iter().flat_map(getrusage) {
             total.user += span(usage.user_time());
             total.system += span(usage.system_time());
+            total.waits += usage.voluntary_context_switches();
         }
         total
     }
 
     pub fn since(self, earlier: Self) -> Self {
-        Self { user: self.user.saturating_sub(earlier.user), system: self.system.saturating_sub(earlier.system) }
+        Self {
+            user: self.user.saturating_sub(earlier.user),
+            system: self.system.saturating_sub(earlier.system),
+            waits: self.waits - earlier.waits,
+        }
     }
 }

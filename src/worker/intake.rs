@@ -3,6 +3,7 @@
 use std::io;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use serde_bytes::ByteBuf;
@@ -100,7 +101,8 @@ impl Worker {
         // The master sets a flag and then looks at the presence. Doing the reverse here means that one of the two
         // sees what the other did.
         self.seat.set_presence(place);
-        if let Some(report) = unsent.or((place == Presence::OnChannel).then_some(Report::Idle)) {
+        let is_news = place == Presence::OnChannel && (self.direct.is_some() || self.seat.wanted.load(SeqCst) != 0);
+        if let Some(report) = unsent.or(is_news.then_some(Report::Idle)) {
             self.tell(&report);
         }
         let ready = match &self.direct {

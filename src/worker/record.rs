@@ -68,10 +68,10 @@ impl Recorder {
         if let Some(journal) = self.journal.as_mut().filter(|journal| journal.format.needs_peer()) {
             journal.peer = exchange.connection.as_ref().and_then(|connection| socket::peer_address(&connection.fd));
         }
+        if self.started - self.cpu_read >= CPU_RESOLUTION {
+            (self.cpu, self.cpu_read) = (CpuTime::now(), self.started);
+        }
         if cfg!(not(feature = "uncounted")) {
-            if self.started - self.cpu_read >= CPU_RESOLUTION {
-                (self.cpu, self.cpu_read) = (CpuTime::now(), self.started);
-            }
             let param = |name: &[u8]| exchange.params.get(name).unwrap_or_default();
             seat.method.set(param(b"REQUEST_METHOD"));
             seat.uri.set(param(b"SCRIPT_NAME"));
@@ -84,14 +84,19 @@ impl Recorder {
     }
 
     pub fn end(&mut self, seat: &Seat, pool: &Pool, exchange: &Exchange, now: Moment) {
-        if cfg!(feature = "uncounted") {
-            return;
-        }
         let duration = now - self.started;
         let mut cpu = CpuTime::default();
-        if duration >= CPU_RESOLUTION {
+        let is_sample = self.cpu_read == self.started;
+        if is_sample || duration >= CPU_RESOLUTION {
             let before = std::mem::replace(&mut self.cpu, CpuTime::now());
             (cpu, self.cpu_read) = (self.cpu.since(before), now);
+        }
+        // Requests that follow one another closely are sampled about once a millisecond.
+        if is_sample {
+            seat.add_sample(cpu, duration);
+        }
+        if cfg!(feature = "uncounted") {
+            return;
         }
         let headers = exchange.headers();
         let sent_status = status_in(headers);

@@ -6,13 +6,15 @@ use std::time::Duration;
 pub const GLANCE: Duration = Duration::from_millis(2);
 /// Requests this short on average would be slowed by passing through the master, and never wait long.
 const BRISK: Duration = Duration::from_micros(200);
-/// Requests this short on average wait for nothing but a core. Switching among more workers than there are cores
-/// would take as long as they do.
-const TINY: Duration = Duration::from_micros(40);
+/// Requests that cost less than this wait for nothing but a core, and switching among more workers than there are
+/// cores would slow them by a tenth or more. One that blocks costs far more; see `Seat::add_sample`.
+const LIGHT: Duration = Duration::from_micros(300);
+/// The cost is averaged over about this many glances.
+const MEMORY: u64 = 32;
 /// Fewer requests between two glances say nothing about their kind.
 const SAMPLE: u64 = 8;
 const BENCH_SAMPLE: u64 = 64;
-/// How many benched workers come back at each glance once requests are no longer tiny.
+/// How many benched workers come back at each glance once requests are no longer light.
 const RECALL: usize = 16;
 /// Idle workers that leave requests lying for this many glances are not really waiting.
 const MAX_STALLS: u32 = 50;
@@ -20,9 +22,11 @@ const MAX_STALLS: u32 = 50;
 /// What a glance at a pool shows.
 #[derive(Clone, Copy, Default)]
 pub struct Look {
-    /// Both count from the start of each worker, and may wrap.
+    /// These four count from the start of each worker, and may wrap.
     pub requests: u64,
     pub busy_nanos: u64,
+    pub samples: u64,
+    pub sample_nanos: u64,
     /// Workers that are not benched, and not held up by a request that has run for a whole glance.
     pub awake: usize,
     pub benched: usize,
@@ -45,8 +49,10 @@ pub struct Verdict {
 
 #[derive(Default)]
 pub struct Pace {
-    requests: u64,
-    busy_nanos: u64,
+    last: Look,
+    /// Fading sums of the samples, in 256ths.
+    samples: u64,
+    sample_nanos: u64,
     stalls: u32,
     is_brisk: bool,
 }
@@ -58,15 +64,28 @@ impl Pace {
         self.is_brisk
     }
 
+    fn average_cost(&mut self, look: Look) -> Duration {
+        let fade = |sum: u64, new: u64| (sum - sum / MEMORY).saturating_add(new.saturating_mul(256));
+        // A worker that has gone takes its counts with it, and that glance says nothing.
+        if let (Some(samples), Some(nanos)) =
+            (look.samples.checked_sub(self.last.samples), look.sample_nanos.checked_sub(self.last.sample_nanos))
+        {
+            (self.samples, self.sample_nanos) = (fade(self.samples, samples), fade(self.sample_nanos, nanos));
+        }
+        self.sample_nanos.checked_div(self.samples).map_or(Duration::MAX, Duration::from_nanos)
+    }
+
     pub fn judge(&mut self, look: Look, cores: usize) -> Verdict {
-        let count = look.requests.wrapping_sub(std::mem::replace(&mut self.requests, look.requests));
-        let busy = look.busy_nanos.wrapping_sub(std::mem::replace(&mut self.busy_nanos, look.busy_nanos));
-        let mean = Duration::from_nanos(busy / count.max(1));
-        self.is_brisk = count >= SAMPLE && mean <= BRISK;
+        let count = look.requests.wrapping_sub(self.last.requests);
+        let mean = Duration::from_nanos(look.busy_nanos.wrapping_sub(self.last.busy_nanos) / count.max(1));
+        let cost = self.average_cost(look);
+        self.last = look;
+        let keeps_a_core_busy = count >= BENCH_SAMPLE || cost.saturating_mul(count as u32) >= GLANCE / 2;
+        let is_light = count >= SAMPLE && cost <= LIGHT && keeps_a_core_busy;
+        self.is_brisk = count >= SAMPLE && mean <= BRISK || is_light;
         self.stalls = if look.has_ready && count == 0 { self.stalls + 1 } else { 0 };
 
-        let is_tiny = count >= BENCH_SAMPLE && mean <= TINY;
-        let wanted_awake = if is_tiny { cores } else { look.awake + RECALL };
+        let wanted_awake = if is_light { cores } else { look.awake + RECALL };
         let (bench, recall) =
             (look.awake.saturating_sub(wanted_awake), wanted_awake.saturating_sub(look.awake).min(look.benched));
         let needs_master = !self.is_brisk || look.can_grow || look.needs_queue;
@@ -85,9 +104,14 @@ impl Pace {
 mod tests {
     use super::*;
 
-    /// A pool of eight with requests waiting, after `requests` of `micros` each.
+    /// A pool of eight with requests waiting, after `requests` that each blocked for `micros`.
     fn full(requests: u64, micros: u64) -> Look {
-        Look { requests, busy_nanos: requests * micros * 1000, awake: 8, has_ready: true, ..Look::default() }
+        Look { sample_nanos: 5_000_000, ..computing(requests, micros) }
+    }
+
+    fn computing(requests: u64, micros: u64) -> Look {
+        let (busy_nanos, sample_nanos) = (requests * micros * 1000, micros * 1000);
+        Look { requests, busy_nanos, samples: 1, sample_nanos, awake: 8, has_ready: true, ..Look::default() }
     }
 
     fn judge(look: Look) -> Verdict {
@@ -109,11 +133,24 @@ mod tests {
     }
 
     #[test]
-    fn tiny_requests_keep_one_worker_awake_for_each_core() {
-        let verdict = judge(Look { can_grow: true, ..full(200, 10) });
+    fn light_requests_under_load_keep_one_worker_awake_for_each_core() {
+        let verdict = judge(Look { can_grow: true, ..computing(200, 10) });
         assert_eq!((verdict.bench, verdict.take_over), (6, false));
-        assert_eq!(judge(Look { awake: 1, benched: 6, ..full(200, 10) }).recall, 1);
-        assert_eq!(judge(full(200, 100)).bench, 0);
+        assert_eq!(judge(Look { awake: 1, benched: 6, ..computing(200, 10) }).recall, 1);
+        let looks = [computing(25, 140), computing(20, 10), computing(9, 900), full(200, 30)];
+        assert_eq!(looks.map(|look| judge(look).bench), [6, 0, 0, 0]);
+    }
+
+    #[test]
+    fn benching_ends_within_a_few_glances_once_requests_block() {
+        let (mut pace, mut look) = (Pace::default(), Look { awake: 2, benched: 6, ..computing(0, 0) });
+        let mut glance = |sample_micros: u64| {
+            (look.requests, look.samples) = (look.requests + 25, look.samples + 4);
+            look.sample_nanos += 4 * sample_micros * 1000;
+            pace.judge(look, 2).recall
+        };
+        assert!((0..500).all(|_| glance(140) == 0));
+        assert_eq!([glance(5200), glance(5200)], [0, 6]);
     }
 
     #[test]
