@@ -5,9 +5,13 @@ declare(strict_types=1);
 // Boots Laravel once. Each request gets a copy of the container, so what it binds, resolves or configures goes with it.
 // An application with sessions, authentication or queues has more to reset: Laravel Octane's worker does all of that.
 
+use App\Http\Middleware\SecurityHeaders;
 use Illuminate\Container\Container;
 use Illuminate\Contracts\Http\Kernel;
+use Illuminate\Foundation\Http\Middleware\ConvertEmptyStringsToNull;
+use Illuminate\Foundation\Http\Middleware\TrimStrings;
 use Illuminate\Http\Request;
+use Illuminate\Routing\Middleware\SubstituteBindings;
 use Illuminate\Support\Facades\Facade;
 
 $booted = require __DIR__ . '/bootstrap/app.php';
@@ -17,6 +21,12 @@ $kernel->bootstrap();
 $booted->loadDeferredProviders();
 $router = $booted->make('router');
 $views = $booted->make('view');
+
+// Middleware that keeps nothing of a request is built once, as by Octane's `warm` list.
+$stateless = [TrimStrings::class, ConvertEmptyStringsToNull::class, SubstituteBindings::class, SecurityHeaders::class];
+foreach ($stateless as $class) {
+    $booted->instance($class, $booted->make($class));
+}
 
 $handle = static function () use ($booted, $kernel, $router, $views): void {
     $app = clone $booted;
