@@ -10,7 +10,8 @@ pub const MAX_OPERATORS: usize = 64;
 /// The longest line or TOML string, which is also the most that Linux lets one variable of the environment hold.
 pub const MAX_TEXT_BYTES: usize = 128 << 10;
 
-const BLANKS: [char; 2] = [' ', '\t'];
+/// A no-break space comes with lines that are copied from a web page.
+const BLANKS: [char; 3] = [' ', '\t', '\u{a0}'];
 const OPERATORS: [char; 7] = ['|', '&', '^', '~', '!', '(', ')'];
 
 /// Spans are byte ranges within the line.

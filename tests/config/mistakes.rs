@@ -138,3 +138,12 @@ fn a_hash_after_an_ini_value_is_kept_with_a_warning() {
     );
     assert_eq!((loaded.messages.len(), &*pool_of(loaded).env[1].1), (1, "b # note"));
 }
+
+#[test]
+fn a_no_break_space_is_a_blank_in_ini_and_is_named_in_toml() {
+    let pool = "[www]\nlisten = 9000\npm = static\npm.max_children = 1\n";
+    let clean = load_text("f.conf", pool).config.unwrap();
+    assert_eq!(load_text("f.conf", &pool.replace(' ', "\u{a0}")).config.unwrap().pools, clean.pools);
+    let messages = load_text("f.toml", "[pool.www]\nlisten.address =\u{a0}9000\n").messages;
+    assert!(messages[0].detail.concat().contains("no-break space"), "{:?}", messages[0].detail);
+}

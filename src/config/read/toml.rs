@@ -37,7 +37,9 @@ impl Reader<'_> {
         for error in errors {
             let place = Place::new(number, error.span().unwrap_or(0..0));
             if file.bad_lines.insert(self.report.line_number(place)) {
-                self.report.line_error(place, format!("syntax error, {}", error.message()), "");
+                let line = text.lines().nth(self.report.line_number(place).saturating_sub(1)).unwrap_or_default();
+                let hint = if line.contains('\u{a0}') { "this line has a no-break space; use a plain one" } else { "" };
+                self.report.line_error(place, format!("syntax error, {}", error.message()), hint);
             }
         }
 
