@@ -13,6 +13,7 @@ const EXIT_USAGE: u8 = 64;
 ///
 /// Without a command, fpm reads its configuration and serves the pools in it, as php-fpm does.
 #[derive(Clone, Debug, Default, PartialEq, Parser)]
+#[command(help_template = "{usage-heading} {usage}\n\n{about}\n\n{all-args}")]
 #[command(name = "fpm", disable_help_flag = true, disable_version_flag = true, args_override_self = true)]
 #[command(arg = clap::Arg::new("help").short('h').short_alias('?').long("help").alias("usage").global(true)
     .action(ArgAction::HelpShort).display_order(1000).help("Show this help"))]
@@ -142,17 +143,14 @@ impl Args {
     /// The error is the code to exit with, after help or usage has been printed.
     pub fn from_process() -> Result<Self, u8> {
         Self::from_words(std::env::args_os()).map_err(|error| {
-            let (text, code) = match error.kind() {
-                ErrorKind::DisplayHelp => (error.render(), 0),
-                _ => {
-                    let reason = error.render().to_string();
-                    let reason = reason.split("\nUsage:").next().unwrap_or_default();
-                    let _ = writeln!(std::io::stderr(), "{reason}");
-                    (Self::command().render_help(), EXIT_USAGE)
-                }
-            };
-            let _ = write!(std::io::stdout(), "{text}");
-            code
+            if error.kind() == ErrorKind::DisplayHelp {
+                let _ = write!(std::io::stdout(), "{}", error.render());
+                return 0;
+            }
+            let _ = write!(std::io::stdout(), "{}", Self::command().render_help());
+            let reason = error.render().to_string();
+            let _ = write!(std::io::stderr(), "\n{}", reason.split("\nUsage:").next().unwrap_or_default());
+            EXIT_USAGE
         })
     }
 

@@ -1,6 +1,6 @@
 //! How a worker comes by its next job, and what it does with the last connection.
 
-use std::io;
+use std::io::{self, Write};
 use std::net::Shutdown;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::Ordering::SeqCst;
@@ -15,6 +15,7 @@ use crate::config::Level;
 use crate::ipc::board::{Board, Slot};
 use crate::ipc::seat::Presence;
 use crate::ipc::{Adoption, Fate, Order, Payload, Report};
+use crate::log::Throttle;
 use crate::status::ExitReason;
 use crate::sys::memory::Shared;
 use crate::sys::ready_set::{Ready, ReadySet};
@@ -37,13 +38,20 @@ pub struct Direct {
     set: ReadySet,
     board: Shared<Board>,
     copies: Copies,
+    refusals: Throttle<5>,
 }
 
 impl Direct {
     pub fn new(place: OwnedFd, listener: OwnedFd, set: OwnedFd, board: OwnedFd) -> io::Result<Self> {
         sys::fd::replace(&place, listener)?;
         let copies = Copies::new(&place);
-        Ok(Self { listener: Box::leak(Box::new(place)), set: set.into(), board: Shared::map(board)?, copies })
+        Ok(Self {
+            listener: Box::leak(Box::new(place)),
+            set: set.into(),
+            board: Shared::map(board)?,
+            copies,
+            refusals: Throttle::default(),
+        })
     }
 
     pub fn listener(&self) -> &'static OwnedFd {
@@ -185,7 +193,12 @@ impl Worker {
             Err(_) => return None,
         };
         if let Some(complaint) = self.pool.refusal(peer) {
-            self.tell(&Report::Complain { level: Level::Error, text: complaint });
+            if !self.pool.output.catch {
+                self.tell(&Report::Complain { level: Level::Error, text: complaint });
+            } else if let Some(text) = self.direct.as_mut()?.refusals.pass(Moment::now(), &complaint) {
+                // That is where php-fpm has it, and log filters look for it.
+                let _ = io::stderr().write_all(format!("ERROR: {text}\n").as_bytes());
+            }
             return None;
         }
         Some(Connection::new(fd, Origin::Accepted { private_until: Moment::now() + PRIVATE_TIME }, false))

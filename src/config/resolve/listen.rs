@@ -16,7 +16,8 @@ impl Checker<'_> {
         let text = setting.text()?;
         let is_tcp = !text.starts_with('/') && (text.contains(':') || text.bytes().all(|byte| byte.is_ascii_digit()));
         if is_tcp {
-            return tcp_address(text).map_err(|why| self.error(setting.origin, why)).ok();
+            // php-fpm names no pool in these.
+            return tcp_address(text).map_err(|why| self.report.error(why, setting.origin.place)).ok();
         }
         let path = self.prefix.apply(setting)?;
         self.check_socket_path(&path, setting.origin);
