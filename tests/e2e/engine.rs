@@ -63,3 +63,20 @@ fn pools_that_share_a_cache_each_read_their_own_settings() {
     assert_eq!(server.get("/t.php").ok(), "3M 0");
     assert_eq!(server.request("/t.php").send_to(&server.socket("other.sock")).unwrap().ok(), "4M 1");
 }
+
+#[test]
+fn a_function_that_one_pool_or_request_disables_is_gone_there_alone() {
+    let other = "[other]\n{identity}\nlisten = {dir}/other.sock\npm = static\npm.max_children = 1";
+    let server = fpm()
+        .flags(&["-d", "opcache.file_update_protection=0"])
+        .pool(&format!("pm.max_children = 1\n{other}\nphp_admin_value[disable_functions] = exec"))
+        .script("t.php", "try { echo exec('echo ran'); } catch (Error) { echo 'disabled'; }")
+        .start();
+    assert_eq!(server.get("/t.php").ok(), "ran");
+    assert_eq!(server.request("/t.php").send_to(&server.socket("other.sock")).unwrap().ok(), "disabled");
+    assert_eq!(
+        server.send(&server.request("/t.php").param("PHP_ADMIN_VALUE", "disable_functions=exec")).ok(),
+        "disabled"
+    );
+    assert_eq!(server.get("/t.php").ok(), "ran");
+}
