@@ -251,3 +251,17 @@ fn draining_workers_cannot_use_up_the_descriptors() {
     assert!(held[0].try_reply().map_or(true, |reply| reply.status >= 502));
     scene.finish();
 }
+
+#[test]
+fn a_manager_that_does_not_fork_in_time_is_replaced() {
+    testbed::needs_root!();
+    let server = capped().pool("pm.max_children = 1\npm.max_requests = 1").start();
+    let manager = server.processes().into_iter().find(|process| process.title().contains("manager of")).unwrap();
+    // Unlike a stop by signal, a debugger's is hidden from the master, and SIGCONT does not end it.
+    let pid = nix::unistd::Pid::from_raw(manager.pid as i32);
+    nix::sys::ptrace::seize(pid, nix::sys::ptrace::Options::empty()).unwrap();
+    nix::sys::ptrace::interrupt(pid).unwrap();
+    nix::sys::wait::waitpid(pid, None).unwrap();
+    assert_ne!(server.get("/pid.php").ok(), server.get("/pid.php").ok());
+    server.wait_for_log("the manager did not answer in time");
+}

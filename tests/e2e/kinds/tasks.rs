@@ -13,7 +13,9 @@ const CALLER: &str = "
 
 /// The pool `jobs` runs a payload that starts with `;` as PHP, and gives any other back.
 fn with_tasks(settings: &str) -> ServerBuilder {
+    // The limits on payloads and queues must hold within a cap on memory.
     fpm()
+        .wrapper(&["prlimit", "--data=805306368"])
         .pool("task.pools = jobs\nphp_value[memory_limit] = 512M")
         .pool(
             "[jobs]\n{identity}\nworker.kind = task\nworker.script = {root}/jobs.php\npm = static\npm.max_children = 1",

@@ -9,7 +9,7 @@ use super::{evaluating, occupy};
 use crate::kinds::{Scripted, gate};
 
 fn monitored() -> ServerBuilder {
-    evaluating().global("monitor.listen = {port}")
+    evaluating().wrapper(&["prlimit", "--data=268435456"]).global("monitor.listen = {port}")
 }
 
 fn metric(server: &Server, series: &str) -> f64 {
