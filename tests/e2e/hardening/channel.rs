@@ -105,7 +105,8 @@ fn a_socket_that_lingers_cannot_block_the_master() {
         format!("[$fd, $far] = unix_pair(); transmit($far, 'x', [$slow]); libc()->close($slow); {}", adopt()),
     ] {
         let scene = Scene::new(two_pools());
-        let _held = scene.hold(&format!("$slow = lingering_socket(); {code} libc()->close($slow);"));
+        // If the master is first after all, it is the worker's own close that lingers.
+        let _held = scene.hold(&format!("$slow = lingering_socket(); {code} done(); libc()->close($slow);"));
         scene.finish();
     }
 }

@@ -145,10 +145,17 @@ function vanish(): void
     posix_kill(getmypid(), 9);
 }
 
-/** Tells the test that the deed is done, and stays for good. */
+/** Tells the test, once, that the deed is done. */
+function done(): void
+{
+    static $said;
+    $said ??= touch(__DIR__ . '/../tmp/done');
+}
+
+/** Stays for good. */
 function hold(): never
 {
-    touch(__DIR__ . '/../tmp/done');
+    done();
     while (true) {
         sleep(60);
     }
