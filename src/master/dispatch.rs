@@ -66,7 +66,7 @@ impl Master {
         let route = Route::of(&params, &config.status, for_status);
         let pool = &self.pools[pool_id];
         // An idle worker serves a status page if there is one, so that the page shows it, as php-fpm's does.
-        let has_taker = || pool.queue.is_empty() && pool.workers.iter().any(|&worker| self.workers[worker].is_free());
+        let has_taker = || pool.queue.is_empty() && self.free_workers(pool_id).next().is_some();
         if let Some(route) = route.filter(|_| for_status || !has_taker()) {
             self.pools[pool_id].ledger.count_accepted(u64::from(!for_status));
             let headers = &self.tenants[recipe.tenant].facts.headers;
@@ -134,8 +134,7 @@ impl Master {
     /// Skips the requests whose own worker is busy.
     fn next_takeable(&self, id: PoolId, from: usize) -> usize {
         let pool = &self.pools[id];
-        let free = pool.workers.iter().map(|&worker| &self.workers[worker]).filter(|worker| worker.is_free());
-        let places: Vec<_> = free.map(|worker| worker.place).collect();
+        let places: Vec<_> = self.free_workers(id).map(|(_, worker)| worker.place).collect();
         let is_takeable = |waiting: &Waiting| waiting.place.is_none_or(|place| places.contains(&place));
         let found = if places.is_empty() { None } else { pool.queue.range(from..).position(is_takeable) };
         found.map_or(pool.queue.len(), |offset| from + offset)
@@ -198,9 +197,13 @@ impl Master {
         false
     }
 
+    pub(super) fn free_workers(&self, id: PoolId) -> impl Iterator<Item = (WorkerId, &Worker)> {
+        self.workers_of(id).filter(|(_, worker)| worker.is_free())
+    }
+
     fn choose(&self, id: PoolId, place: Option<usize>) -> Option<WorkerId> {
         let pool = &self.pools[id];
-        let mut free = pool.workers.iter().map(|&id| (id, &self.workers[id])).filter(|(_, worker)| worker.is_free());
+        let mut free = self.free_workers(id);
         let is_owner = |worker: &Worker| Some(worker.place) == place && !worker.outdated;
         let chosen = match pool.config().dispatch {
             _ if place.is_some() => free.find(|(_, worker)| is_owner(worker)),

@@ -30,7 +30,7 @@ impl Master {
 
     fn maintain_pool(&mut self, id: PoolId) {
         let mode = self.pools[id].config().pm.mode;
-        let free = self.workers_of(id).filter(|(_, worker)| worker.is_free() && worker.counts());
+        let free = self.free_workers(id).filter(|(_, worker)| worker.counts());
         let mut idle: Vec<_> = free.map(|(id, worker)| (worker.idle_since(), id)).collect();
         idle.sort_unstable();
         let (since, workers): (Vec<_>, Vec<_>) = idle.into_iter().unzip();

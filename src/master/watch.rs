@@ -143,7 +143,7 @@ impl Master {
 
     /// A status page gives the true length of the queue, even for a pool that is being left to itself.
     pub(super) fn count_waiting(&mut self, id: PoolId) {
-        if !self.workers_of(id).any(|(_, worker)| worker.is_free()) {
+        if self.free_workers(id).next().is_none() {
             let _ = (0..COUNTING_ROUNDS)
                 .all(|_| self.take_over(id) | (self.may_accept(id, false) && self.accept(id, false) > 0));
         }

@@ -33,7 +33,7 @@ fn locate(session: &mut Session) {
 }
 
 fn refuse(status: i32, body: &str, complaint: &str) {
-    session::complain("WARNING", complaint);
+    session::report("WARNING", complaint.as_bytes());
     ffi::shim_reply(status, body.into());
 }
 

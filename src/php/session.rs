@@ -87,10 +87,6 @@ pub fn with<T>(access: impl FnOnce(&mut Session) -> T) -> T {
 }
 
 /// Sends a message where php-fpm does: to the web server, and to the worker's own stderr.
-pub fn complain(level: &str, text: &str) {
-    report(level, text.as_bytes());
-}
-
 pub fn report(level: &str, text: &[u8]) {
     let to_stderr = try_with(|session| {
         if !session.in_request && session.role != Role::Classic && !session.worker.pool.output.catch {

@@ -87,7 +87,7 @@ pub fn apply_request() {
         };
         for entry in parse(&source) {
             if let Err(problem) = apply_entry(&entry, admin) {
-                session::complain("ERROR", &format!("Passing INI directive through FastCGI: {problem}"));
+                session::report("ERROR", format!("Passing INI directive through FastCGI: {problem}").as_bytes());
             }
         }
     }

@@ -170,7 +170,7 @@ impl Worker {
         if let Job::Task(payload) = job {
             self.exchange.describe_task(payload.length());
         }
-        self.recorder.begin(self.seat, &mut self.exchange, since);
+        self.recorder.begin(self.seat, &self.exchange, since);
     }
 
     fn end_job(&mut self) {

@@ -62,7 +62,7 @@ impl Recorder {
         self.started
     }
 
-    pub fn begin(&mut self, seat: &Seat, exchange: &mut Exchange, queued_since: Option<Moment>) {
+    pub fn begin(&mut self, seat: &Seat, exchange: &Exchange, queued_since: Option<Moment>) {
         self.started = Moment::now();
         self.waited = queued_since.map_or(Duration::ZERO, |since| self.started - since);
         if let Some(journal) = self.journal.as_mut().filter(|journal| journal.format.needs_peer()) {
