@@ -64,10 +64,10 @@ fn bind_php() -> Result<(), String> {
     for directory in includes.split_whitespace().filter_map(|flag| flag.strip_prefix("-I")) {
         shim.flag("-isystem").flag(directory);
     }
-    shim.files(
-        ["startup", "ini", "request", "variables", "resident", "functions", "trace"]
-            .map(|name| format!("src/php/shim/{name}.c")),
-    );
+    let sources = fs::read_dir("src/php/shim").map_err(|error| format!("cannot list the shim: {error}."))?;
+    let mut sources: Vec<_> = sources.flatten().map(|entry| entry.path()).collect();
+    sources.sort();
+    shim.files(sources.iter().filter(|path| path.extension().is_some_and(|extension| extension == "c")));
     let objects = shim.define("_GNU_SOURCE", None).flag("-Wno-unused-parameter").compile_intermediates();
 
     let link =
@@ -76,7 +76,7 @@ fn bind_php() -> Result<(), String> {
     if env::var("CARGO_CFG_TARGET_OS").as_deref() == Ok("linux") {
         link(&"-Wl,--no-as-needed");
         link(&signpost(&library)?);
-        for symbol in ["popen", "system", "posix_spawn", "posix_spawnp", "_exit", "setitimer", "zend_signal"] {
+        for symbol in ["_exit", "setitimer", "zend_signal"] {
             link(&format!("-Wl,--export-dynamic-symbol={symbol}"));
         }
     }

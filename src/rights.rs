@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::config::{Confinement, Limits};
-use crate::sys::{Context, confine, fd, process};
+use crate::sys::{Context, confine, environment, fd};
 
 /// Gives up the master's rights, in php-fpm's order.
 pub fn confine(confinement: &Confinement) -> Result<(), String> {
@@ -42,6 +42,9 @@ pub fn settle(directory: Option<&Path>, clear_env: bool, env: &[(String, String)
     if let Some(directory) = directory {
         std::env::set_current_dir(directory).context(|| format!("failed to chdir({})", directory.display()))?;
     }
-    process::set_environment(clear_env, env);
+    if clear_env {
+        environment::clear();
+    }
+    env.iter().for_each(|(name, value)| environment::set(name, value));
     Ok(())
 }

@@ -45,11 +45,10 @@ pub fn main() -> u8 {
 
 fn run(args: Args, arguments: Vec<OsString>, inheritance: &mut Inheritance) -> Result<u8, String> {
     let name = arguments.first().map(Path::new).and_then(Path::file_name).unwrap_or_default();
-    let title = if name.as_encoded_bytes().starts_with(b"php-fpm") { "php-fpm" } else { "fpm" };
     let executable = std::env::current_exe().context(|| "cannot find its own program through /proc".into())?;
     let (ini_path, no_ini, defines) = (args.php_ini.clone(), args.no_php_ini, args.defines.clone());
     let mut launcher = Launcher::new(
-        title.into(),
+        name.to_string_lossy().into(),
         PhpFlags { ini_path, no_ini, defines, extended_info: args.profile_info, executable },
     )?;
 

@@ -2,7 +2,7 @@ use std::io;
 use std::os::fd::RawFd;
 use std::time::Duration;
 
-use nix::sys::epoll::{self, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
+use nix::sys::epoll::{self, EpollCreateFlags, EpollEvent, EpollTimeout};
 
 use super::{Interest, Module};
 use crate::sys::{fd, time};
@@ -17,13 +17,13 @@ impl Epoll {
 
 impl Module for Epoll {
     fn change(&mut self, number: RawFd, from: Option<Interest>, to: Option<Interest>) -> io::Result<()> {
-        let flags = if to == Some(Interest::Write) { EpollFlags::EPOLLOUT } else { EpollFlags::EPOLLIN };
-        let mut event = EpollEvent::new(flags, number as u64);
-        Ok(fd::with_number(number, |fd| match (from, to) {
-            (_, None) => self.0.delete(fd),
-            (None, Some(_)) => self.0.add(fd, event),
-            (Some(_), Some(_)) => self.0.modify(fd, &mut event),
-        })?)
+        let operation = match (from, to) {
+            (_, None) => libc::EPOLL_CTL_DEL,
+            (None, Some(_)) => libc::EPOLL_CTL_ADD,
+            (Some(_), Some(_)) => libc::EPOLL_CTL_MOD,
+        };
+        let events = if to == Some(Interest::Write) { libc::EPOLLOUT } else { libc::EPOLLIN };
+        fd::change_epoll(&self.0.0, operation, number, events)
     }
 
     fn wait(&mut self, timeout: Option<Duration>, ready: &mut Vec<RawFd>) -> io::Result<()> {

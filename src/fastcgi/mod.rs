@@ -7,7 +7,7 @@ pub mod record;
 mod tests;
 
 pub use decoder::{Begin, Body, Decoder, Head, Malformed};
-pub use params::Params;
+pub use params::{BodyLength, Params};
 
 /// The most bytes of params that a request may have.
 pub const MAX_PARAMS: usize = 1 << 20;
@@ -21,6 +21,10 @@ pub enum Failure {
 }
 
 impl Failure {
+    pub fn from_status(status: u16) -> Option<Self> {
+        [Self::BadGateway, Self::Unavailable, Self::Timeout].into_iter().find(|&failure| failure as u16 == status)
+    }
+
     pub fn page(self) -> &'static [u8] {
         match self {
             Self::BadGateway => b"Status: 502 Bad Gateway\r\nContent-Type: text/plain\r\n\r\nThe worker ended before it replied.\n",

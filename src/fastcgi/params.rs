@@ -15,6 +15,14 @@ struct Param {
     value: Option<u32>,
 }
 
+/// What the params promise of the body.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum BodyLength {
+    Exactly(u64),
+    /// Only the end of the STDIN stream tells.
+    Unknown,
+}
+
 /// Names and values are stored with a NUL after them, so that C can read them in place. A value ends at its first
 /// NUL, as in php-fpm. Nothing is freed until the next request.
 #[derive(Default)]
@@ -92,6 +100,20 @@ impl Params {
         digits
             .fold(0_u64, |sum, digit| sum.saturating_mul(10).saturating_add((digit - b'0').into()))
             .min(i64::MAX as u64)
+    }
+
+    pub fn body_length(&self) -> BodyLength {
+        let is_chunked = || self.get(b"HTTP_TRANSFER_ENCODING").is_some();
+        // Some clients never end the stream of a request that has no body.
+        let may_have_body = || !matches!(self.get(b"REQUEST_METHOD"), Some(b"GET" | b"HEAD") | None);
+        match (self.content_length(), self.get(b"CONTENT_LENGTH").unwrap_or_default()) {
+            (length @ 1.., _) => BodyLength::Exactly(length),
+            // Caddy's word for it is -1.
+            (_, [b'-', ..]) => BodyLength::Unknown,
+            (_, []) if may_have_body() => BodyLength::Unknown,
+            _ if is_chunked() => BodyLength::Unknown,
+            _ => BodyLength::Exactly(0),
+        }
     }
 
     /// How many places [`Params::at`] has.

@@ -16,6 +16,8 @@ use crate::sys::time::Moment;
 pub struct Launch {
     /// What process titles begin with: `fpm` or `php-fpm`.
     pub title: String,
+    /// The short name of the processes, as in `php-fpm8.2`.
+    pub name: String,
     pub flags: PhpFlags,
     pub purpose: Purpose,
 }
@@ -169,10 +171,18 @@ pub enum Report {
     },
     /// The request that was to expire has been answered, and the worker waits to be killed.
     Expired,
-    /// Someone other than the master signalled the worker.
-    AskedToLeave,
+    /// Someone other than the master signalled the worker: with TERM or INT, or else with QUIT.
+    AskedToLeave {
+        at_once: bool,
+    },
     Leaving(ExitReason),
-    Opcache(OpcacheUse),
+    /// `epoch` counts up when a restart is scheduled, which makes it odd, and again when that has come.
+    Opcache {
+        figures: OpcacheUse,
+        epoch: u64,
+        /// Whether the worker runs cached code, which keeps the restart waiting.
+        is_used: bool,
+    },
     /// Answered by a `Result<u64, TaskError>`.
     Submit {
         pool: String,
@@ -215,6 +225,8 @@ pub enum Fate {
     Keep(ByteBuf),
     /// The peer may still be sending, and closing now could reset the connection under its reply.
     Linger,
+    /// The same, for a peer that is known to be sending a body, and may not read the reply until it is done.
+    Drain,
     Close,
 }
 

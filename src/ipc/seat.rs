@@ -43,6 +43,8 @@ shareable! {
         /// Set by the master while jobs wait, which is when it needs to hear that the worker is idle.
         pub wanted: AtomicU32,
         trace_wanted: AtomicU32,
+        /// The kernel's id of the thread that takes orders while a script runs.
+        pub signal_thread: AtomicU32,
         /// The number of the request that must end, above the status to answer it with.
         expiry: AtomicU64,
         /// The number of the running request; 0 for none.
@@ -158,7 +160,7 @@ impl Seat {
     pub fn take_expiry(&self) -> Option<Failure> {
         let order = self.expiry.swap(0, SeqCst);
         let won = order != 0 && self.running.compare_exchange(order >> 16, EXPIRED, SeqCst, SeqCst).is_ok();
-        won.then_some(if order as u16 == Failure::Timeout as u16 { Failure::Timeout } else { Failure::Unavailable })
+        won.then(|| Failure::from_status(order as u16).unwrap_or(Failure::BadGateway))
     }
 
     pub fn begin(&self, now: Moment) {

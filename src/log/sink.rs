@@ -58,7 +58,7 @@ impl fmt::Display for Destination {
 }
 
 fn copy_of(number: RawFd) -> io::Result<File> {
-    fd::with_number(number, |fd| fd.try_clone_to_owned()).map(File::from)
+    fd::copy_of(number).map(File::from)
 }
 
 /// Opens a process's descriptor with flags of our own.

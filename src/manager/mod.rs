@@ -13,7 +13,8 @@ use crate::config::Kind;
 use crate::ipc::{self, Channel, Commission, Launch, ManagerReport, PhpFacts, Purpose, Spawn};
 use crate::rights::confine;
 use crate::sys::process::{FAILED, fail};
-use crate::sys::{self, Context, fd, process, signal};
+use crate::sys::signal::{self, Signal};
+use crate::sys::{self, Context, crash, fd, group, process};
 use crate::worker::{self, Engine, Inheritance, Worker};
 
 /// Takes up the channel on stdin and runs `body` with its first message. Returns the exit code.
@@ -45,10 +46,12 @@ pub struct Manager {
 
 impl Manager {
     /// Gathers what a chroot or a cleared environment would hide.
-    pub fn new(channel: Channel, title: String, commission: Box<Commission>) -> Result<Self, String> {
+    pub fn new(channel: Channel, title: String, name: &str, commission: Box<Commission>) -> Result<Self, String> {
+        crash::install_handlers();
+        signal::catch_outside_signals();
         let listener_place = commission.listener_number.map(fd::inherit).transpose();
         sys::title::set(&format!("{title}: manager of {}", commission.pools.join(", ")));
-        sys::title::set_name(&title);
+        sys::title::set_name(name);
         let inheritance = Inheritance {
             title,
             zone: TimeZone::system(),
@@ -61,25 +64,20 @@ impl Manager {
 
     /// Forks workers until the master closes the channel.
     pub fn serve(mut self, facts: PhpFacts, engine: &mut dyn Engine) {
-        signal::become_manager();
+        // A worker starts with this mask, so it misses no signal before it has its signal thread.
+        signal::hold_outside_and_child_signals();
         let charter = &self.commission.charter;
         let mut watch = Watch::new(&self.commission.watch, charter.confinement.chroot.as_deref());
         self.inheritance.settled = charter.php.as_ref().is_some_and(|php| php.surroundings.is_some());
         self.inheritance.headers = facts.headers.clone();
-        let mut report = Some(ManagerReport::Ready(facts));
+        self.tell(&ManagerReport::Ready(facts));
         loop {
-            let exit =
-                || process::reap(false).map(|(pid, status)| ManagerReport::Exited { pid, status: status.into_raw() });
-            while let Some(report) = report.take().or_else(exit) {
-                if let (ManagerReport::Exited { pid, .. }, None) = (&report, &self.commission.charter.php) {
-                    // A program must not outlive its worker, and the master signals no group whose leader has gone.
-                    let _ = nix::sys::signal::killpg(nix::unistd::Pid::from_raw(*pid), signal::Signal::SIGKILL);
-                }
-                let _ = self.channel.send(&report, &[]);
-            }
+            self.collect_workers();
             signal::wait_for_order_or_child(self.channel.as_fd(), watch.time_to_next_look());
             if !fd::is_readable(&self.channel) {
-                report = watch.has_changed().then_some(ManagerReport::FilesChanged);
+                if watch.has_changed() {
+                    self.tell(&ManagerReport::FilesChanged);
+                }
                 continue;
             }
             let Ok((Spawn { serial, captured }, fds)) = self.channel.receive() else { return };
@@ -89,7 +87,23 @@ impl Manager {
                 Ok(Some(pid)) => Ok(pid),
                 Err(error) => Err(error.raw_os_error().unwrap_or(0)),
             };
-            report = Some(ManagerReport::Spawned { serial, outcome });
+            self.tell(&ManagerReport::Spawned { serial, outcome });
+        }
+    }
+
+    fn tell(&self, report: &ManagerReport) {
+        let _ = self.channel.send(report, &[]);
+    }
+
+    fn collect_workers(&self) {
+        while let Some(pid) = process::peek_ended() {
+            // A program must not outlive its worker, and the master can find the group only until that is collected.
+            if self.commission.charter.php.is_none() {
+                group::signal_group_of(pid, Signal::SIGKILL);
+            }
+            if let Some(status) = process::wait(pid) {
+                self.tell(&ManagerReport::Exited { pid, status: status.into_raw() });
+            }
         }
     }
 
@@ -108,7 +122,7 @@ pub fn main(build: Option<&str>) -> u8 {
     launched(build, |channel, launch| {
         let Purpose::Manage(commission) = launch.purpose else { return Err("this program has no PHP".into()) };
         let confinement = commission.charter.confinement.clone();
-        let manager = Manager::new(channel, launch.title, commission)?;
+        let manager = Manager::new(channel, launch.title, &launch.name, commission)?;
         confine(&confinement)?;
         manager.serve(PhpFacts::default(), &mut Programs);
         Ok(())

@@ -43,6 +43,8 @@ pub enum State {
     },
     /// It gets no more replies. Input is dropped until the peer closes.
     Lingering,
+    /// The same, for as long as a body keeps coming.
+    Draining,
 }
 
 pub struct Connection {
@@ -91,7 +93,7 @@ impl Master {
             State::Reading if connection.empty_wakes > MAX_EMPTY_WAKES => self.close_connection(id),
             State::Reading => self.read_connection(id),
             State::Writing { keep } => self.write_connection(id, keep),
-            State::Lingering => self.linger(id),
+            State::Lingering | State::Draining => self.linger(id),
             _ => {}
         }
     }
@@ -188,7 +190,9 @@ impl Master {
         let connection = &mut self.connections[id];
         connection.state = state;
         let watched = match state {
-            State::Reading | State::Lingering => self.fds.watch(&connection.fd, Token::Connection(id), Interest::Read),
+            State::Reading | State::Lingering | State::Draining => {
+                self.fds.watch(&connection.fd, Token::Connection(id), Interest::Read)
+            }
             State::Writing { .. } => self.fds.watch(&connection.fd, Token::Connection(id), Interest::Write),
             State::Parked | State::Queued(_) | State::Handed(_) => {
                 self.fds.forget(&connection.fd);
@@ -233,6 +237,10 @@ impl Master {
                 self.read_connection(id);
             }
             Fate::Linger => self.start_lingering(id),
+            Fate::Drain => {
+                self.start_lingering(id);
+                self.drain_on(id);
+            }
             Fate::Close => self.close_connection(id),
         }
     }
@@ -278,8 +286,14 @@ impl Master {
         self.set_state(id, State::Lingering, Some(self.now + LINGER_TIME));
     }
 
+    fn drain_on(&mut self, id: ConnectionId) {
+        let patience = self.pools[self.connections[id].pool].config().stall_timeout;
+        self.set_state(id, State::Draining, patience.map(|patience| self.now + patience));
+    }
+
     fn linger(&mut self, id: ConnectionId) {
         match socket::receive(&self.connections[id].fd, &mut self.scratch) {
+            Ok(1..) if self.connections[id].state == State::Draining => self.drain_on(id),
             Ok(1..) => {}
             Err(error) if would_block(&error) => {}
             _ => self.close_connection(id),

@@ -8,7 +8,7 @@ use super::listener::Inherited;
 use super::systemd::Notifier;
 use super::upgrade::Predecessor;
 use crate::ipc::Channel;
-use crate::sys::{Context, fd, process};
+use crate::sys::{Context, environment, fd};
 
 pub const UPGRADE_VARIABLE: &str = "FPM_UPGRADE";
 
@@ -37,24 +37,25 @@ pub struct Inheritance {
     pub(super) notifier: Notifier,
 }
 
-fn take_variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().inspect(|_| process::remove_variable(name))
+/// The sockets that systemd passes follow stderr.
+fn activated_sockets() -> impl Iterator<Item = RawFd> {
+    let [pid, count, _names] = ["LISTEN_PID", "LISTEN_FDS", "LISTEN_FDNAMES"].map(environment::take);
+    let count = count.filter(|_| pid == Some(std::process::id().to_string()));
+    (3..).take(count.and_then(|count| count.parse::<u16>().ok()).unwrap_or(0).into())
 }
 
 impl Inheritance {
     /// Must come before anything is opened, and before a fork.
     pub fn take() -> Result<Self, String> {
-        let mut listeners: Vec<_> =
-            sd_notify::listen_fds().context(|| "cannot take systemd's sockets".into())?.map(|fd| (fd, false)).collect();
-        ["LISTEN_PID", "LISTEN_FDS", "LISTEN_FDNAMES"].iter().for_each(process::remove_variable);
+        let mut listeners: Vec<_> = activated_sockets().map(|number| (number, false)).collect();
         // php-fpm passes these to itself when it reloads, so it can reload into fpm.
         let names =
             (0..).map(|number| if number == 0 { "FPM_SOCKETS".into() } else { format!("FPM_SOCKETS_{number}") });
-        for list in names.map_while(|name| take_variable(&name)) {
+        for list in names.map_while(|name| environment::take(&name)) {
             listeners.extend(list.split(',').filter_map(|entry| Some((entry.rsplit_once('=')?.1.parse().ok()?, true))));
         }
         let (mut predecessor, mut is_relayed_to, mut stand_in) = (None, false, None);
-        if let Some(text) = take_variable(UPGRADE_VARIABLE) {
+        if let Some(text) = environment::take(UPGRADE_VARIABLE) {
             let handover: Handover =
                 serde_json::from_str(&text).map_err(|error| format!("cannot read {UPGRADE_VARIABLE}: {error}"))?;
             let channel = fd::inherit(handover.channel).context(|| "cannot reach the previous master".into())?;
@@ -68,7 +69,7 @@ impl Inheritance {
         let inherit =
             |(number, owned): (RawFd, bool)| Some(Inherited { socket: fd::inherit(number).ok()?.into(), owned });
         Ok(Self {
-            listeners: listeners.into_iter().filter(|(number, _)| *number > 2).filter_map(inherit).collect(),
+            listeners: listeners.into_iter().filter_map(inherit).collect(),
             predecessor,
             is_relayed_to,
             notifier: Notifier::new(stand_in),

@@ -42,6 +42,8 @@ impl Charter {
 
 pub struct Launcher {
     pub title: String,
+    /// The name that fpm was started by.
+    name: String,
     /// The soft descriptor limit that children get back, if the master has raised its own.
     pub inherited_limit: Option<u64>,
     /// Keeps one descriptor number free in the master and in every manager. See `ReadySet::arm_listener`.
@@ -52,9 +54,15 @@ pub struct Launcher {
 }
 
 impl Launcher {
-    pub fn new(title: String, flags: PhpFlags) -> Result<Self, String> {
+    pub fn new(name: String, flags: PhpFlags) -> Result<Self, String> {
+        let title = if name.starts_with("php-fpm") { "php-fpm" } else { "fpm" }.into();
         let listener_place = fd::null().context(|| "cannot open /dev/null".into())?;
-        Ok(Self { title, inherited_limit: None, listener_place, flags, programs: HashMap::new() })
+        Ok(Self { title, name, inherited_limit: None, listener_place, flags, programs: HashMap::new() })
+    }
+
+    /// Sets the name that `pidof` goes by, which an exec from a descriptor takes from the file and not from its link.
+    pub fn name_this_process(&self) {
+        sys::title::set_name(&self.name);
     }
 
     pub fn own_path(&self) -> &Path {
@@ -111,7 +119,10 @@ impl Launcher {
         let (program, is_manager) = (&self.programs[&path], matches!(purpose, Purpose::Manage(_)));
         let spawn = || {
             let (channel, theirs) = Channel::pair()?;
-            channel.send(&Launch { title: self.title.clone(), flags: self.flags.clone(), purpose }, &[])?;
+            channel.send(
+                &Launch { title: self.title.clone(), name: self.name.clone(), flags: self.flags.clone(), purpose },
+                &[],
+            )?;
             let become_program = || {
                 fd::replace(io::stdin(), &theirs)?;
                 if let Some(output) = output {
@@ -126,7 +137,7 @@ impl Launcher {
                     sys::signal::unblock_all();
                 }
                 self.restore_limit();
-                ["NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID"].iter().for_each(process::remove_variable);
+                ["NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID"].iter().for_each(sys::environment::remove);
                 // The last argument makes room for a process title.
                 program.exec(&[&*self.title, ipc::MANAGER_FLAG, ipc::BUILD, &" ".repeat(128)], &[])
             };
@@ -135,10 +146,13 @@ impl Launcher {
                 .chain(output)
                 .map(|fd| fd.as_raw_fd())
                 .collect();
-            let pid = process::spawn_clean(&kept, || {
+            let child = || {
                 let Err(reason) = become_program().context(|| format!("cannot run {}", path.display()));
                 process::fail(&reason)
-            })?;
+            };
+            #[allow(unsafe_code)]
+            // SAFETY: `kept` lists all that `become_program` uses.
+            let pid = unsafe { process::spawn_clean(&kept, child) }?;
             io::Result::Ok((pid, channel))
         };
         spawn().context(|| format!("cannot start {}", path.display()))

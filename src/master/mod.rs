@@ -118,6 +118,7 @@ enum Timer {
     Connection(ConnectionId),
     Worker(WorkerId),
     Expiry(WorkerId),
+    Terminated(WorkerId),
     Await(WorkerId),
     Manager(TenantId),
     Output(OutputId),
@@ -191,6 +192,7 @@ pub struct Master {
     reloads_failed: u64,
     succession: Succession,
     shutdown: Shutdown,
+    last_stop_signal: Option<Moment>,
     /// Connections of closing pools need another look.
     connections_need_review: bool,
     /// Present until the start is complete.
@@ -214,6 +216,7 @@ pub fn run(
     process::adopt_orphans();
     launcher.inherited_limit = Some(fd::limits().0);
     sys::title::set(&format!("{}: master process ({})", launcher.title, invocation.options.path.display()));
+    launcher.name_this_process();
     let now = Moment::now();
     let mut master = Master {
         invocation,
@@ -255,6 +258,7 @@ pub fn run(
         reloads_failed: 0,
         succession: Succession::new(inheritance),
         shutdown: Shutdown::NotAsked,
+        last_stop_signal: None,
         connections_need_review: false,
         on_ready: Some(on_ready),
         outcome: None,
@@ -335,6 +339,7 @@ impl Master {
             Timer::Connection(connection) => self.on_connection_deadline(connection),
             Timer::Worker(worker) => self.on_worker_deadline(worker),
             Timer::Expiry(worker) => self.enforce_expiry(worker),
+            Timer::Terminated(worker) => self.end_terminated(worker),
             Timer::Await(worker) => self.end_wait(worker),
             Timer::Manager(tenant) => self.lose_manager(tenant, "did not answer in time"),
             Timer::Output(output) => self.watch_output(output),
@@ -355,6 +360,7 @@ impl Master {
         self.start_trial_worker(id);
         if self.pools.get(id).is_some_and(|pool| !pool.is_pending()) {
             self.dispatch(id);
+            self.make_way_for_opcache(id);
             self.scale(id);
             self.update_watches(id);
         }

@@ -157,7 +157,7 @@ impl Master {
         fd::set_nonblocking(&pipe)?;
         let kept: Vec<_> = self.launcher.descriptors().into_iter().chain([writer.as_raw_fd()]).collect();
         let (launcher, invocation) = (&mut self.launcher, &self.invocation);
-        let pid = process::spawn_clean(&kept, || {
+        let load = || {
             let loaded = if for_upgrade {
                 invocation.test_new_program()
             } else {
@@ -167,7 +167,10 @@ impl Master {
                 }
             };
             postcard::to_stdvec(&loaded).map_or(1, |bytes| writer.write_all(&bytes).is_err().into())
-        })?;
+        };
+        #[allow(unsafe_code)]
+        // SAFETY: `kept` lists the pipe and all that the launcher holds.
+        let pid = unsafe { process::spawn_clean(&kept, load) }?;
         let child = Process::hold(pid)?;
         self.fds.watch(&pipe, Token::Loader, Interest::Read)?;
         self.timers.set(Timer::Reload, self.now + LOAD_TIME);

@@ -4,10 +4,11 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use serde::Serialize;
 
+use super::policy::opcache::CacheAtBoot;
 use super::pool::Job;
 use super::workers::{EXIT_TIME, Life};
 use super::{Master, Timer, WorkerId};
-use crate::config::Level;
+use crate::config::{Kind, Level};
 use crate::ipc::board::Slot;
 use crate::ipc::{Adoption, Fate, Report};
 use crate::status::ExitReason;
@@ -110,7 +111,10 @@ impl Master {
                 worker.reason = Some(worker.tracing.expiry_reason());
                 self.kill(id, ExitReason::Timeout);
             }
-            Report::AskedToLeave => {
+            Report::AskedToLeave { at_once } => {
+                if at_once {
+                    self.on_terminated(id);
+                }
                 // During a stop the signal has come to every process, and the drain is under way already.
                 if !self.is_stopping() {
                     self.retire(id, ExitReason::Ended);
@@ -126,7 +130,15 @@ impl Master {
                 self.timers.set_by(Timer::Worker(id), self.now + EXIT_TIME);
                 self.touch(pool);
             }
-            Report::Opcache(figures) => self.tenants[worker.recipe.tenant].opcache = Some(figures),
+            Report::Opcache { figures, epoch, is_used } => {
+                if worker.recipe.config.kind != Kind::Php {
+                    worker.cache_at_boot.get_or_insert(CacheAtBoot { epoch, is_used });
+                }
+                let (tenant, is_outdated) = (worker.recipe.tenant, worker.outdated);
+                if !is_outdated {
+                    self.on_opcache_report(tenant, figures, epoch);
+                }
+            }
             Report::Submit { pool, payload } => self.submit_task(id, &pool, payload, fds),
             Report::Await { id: task, timeout } => self.await_task(id, task, timeout),
             Report::ForgetTasks => self.forget_tasks(id),

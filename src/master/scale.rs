@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::policy::opcache::Staleness;
 use super::policy::scaling::{self, Census};
 use super::workers::{Life, Worker};
 use super::{Master, PoolId, Timer, WorkerId};
@@ -145,6 +146,24 @@ impl Master {
         let victim = idle.or_else(|| busy().filter(|_| census.total == 0)).map(|(victim, _)| victim);
         if let Some(victim) = victim.filter(|_| leaving < self.starved.len()) {
             self.retire(victim, ExitReason::Idle);
+        }
+    }
+
+    /// It follows the dispatch, so that however often opcache restarts, each boot serves a request that waits.
+    pub(super) fn make_way_for_opcache(&mut self, id: PoolId) {
+        let epoch = self.tenants[self.pools[id].recipe.tenant].opcache_epoch;
+        let staleness = |worker: &Worker| {
+            let is_current = worker.life == Life::Serving && !worker.outdated;
+            worker.cache_at_boot.filter(|_| is_current).map_or(Staleness::Fresh, |cache| cache.staleness(epoch))
+        };
+        let holders = self.workers_of(id).filter(|(_, worker)| staleness(worker) == Staleness::HoldsUpRestart);
+        let holders: Vec<_> = holders.map(|(holder, _)| holder).collect();
+        if !holders.is_empty() {
+            self.complain_of(id, Level::Notice, "opcache waits to restart, so the workers boot again");
+        }
+        holders.into_iter().for_each(|holder| self.retire(holder, ExitReason::Reload));
+        if self.workers_of(id).any(|(_, worker)| staleness(worker) == Staleness::Uncached) {
+            self.outdate(id, |worker| staleness(worker) == Staleness::Uncached);
         }
     }
 

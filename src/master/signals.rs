@@ -41,7 +41,11 @@ impl Master {
     pub(super) fn on_signals(&mut self) {
         let _ = self.signals.bell.read(&mut self.scratch);
         for (index, number) in SIGNALS.into_iter().enumerate() {
-            match self.signals.flags[index].swap(false, Ordering::SeqCst).then_some(number) {
+            let raised = self.signals.flags[index].swap(false, Ordering::SeqCst).then_some(number);
+            if matches!(raised, Some(SIGINT | SIGTERM)) {
+                self.last_stop_signal = Some(self.now);
+            }
+            match raised {
                 Some(SIGINT) => self.stop(shutdown::Event::Interrupt),
                 Some(SIGTERM) => self.stop(shutdown::Event::Terminate),
                 Some(SIGQUIT) => self.stop(shutdown::Event::Finish),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::connections::State;
 use super::inheritance::Inheritance;
-use super::policy::shutdown::{Action, Event, Shutdown};
+use super::policy::shutdown::{Action, ECHO_TIME, Event, Shutdown};
 use super::pool::Standing;
 use super::workers::Life;
 use super::{Answer, ConnectionId, Master, PoolId, StartFailure, Timer};
@@ -16,8 +16,6 @@ use crate::sys::process;
 use crate::sys::signal::Signal;
 
 const TICK: Duration = Duration::from_millis(20);
-/// How long a signal may take to be passed on.
-const ECHO_TIME: Duration = Duration::from_secs(1);
 
 impl Master {
     pub(super) fn is_stopping(&self) -> bool {
@@ -78,9 +76,8 @@ impl Master {
             .into_iter()
             .for_each(|id| self.turn_all_away(id, "was still waiting when fpm stopped"));
         for id in self.workers.keys().collect::<Vec<_>>() {
-            let worker = &self.workers[id];
-            worker.process.iter().for_each(|process| process.signal_group(Signal::SIGTERM));
-            match worker.seat.running() {
+            // The answer comes first. A script whose subprocess had been ended under it would reply with half a result.
+            match self.workers[id].seat.running() {
                 Some((request, _)) => self.expire(id, request, Failure::Unavailable),
                 None => self.retire(id, ExitReason::Stop),
             }

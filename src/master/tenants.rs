@@ -56,6 +56,7 @@ pub struct Tenant {
     pub tenure: Tenure,
     pub facts: PhpFacts,
     pub opcache: Option<OpcacheUse>,
+    pub opcache_epoch: u64,
     pub workers: usize,
     pub unused_since: Moment,
     manager: Option<Manager>,
@@ -76,6 +77,7 @@ impl Tenant {
             tenure: Tenure::OnTrial,
             facts,
             opcache,
+            opcache_epoch: 0,
             workers,
             unused_since: now,
             manager,
@@ -235,6 +237,15 @@ impl Master {
         }
     }
 
+    pub(super) fn on_opcache_report(&mut self, id: TenantId, figures: OpcacheUse, epoch: u64) {
+        let tenant = &mut self.tenants[id];
+        tenant.opcache = Some(figures);
+        if epoch > tenant.opcache_epoch {
+            tenant.opcache_epoch = epoch;
+            self.touch_pools_of(id);
+        }
+    }
+
     fn touch_pools_of(&mut self, id: TenantId) {
         self.tenants[id].pools.clone().into_iter().for_each(|pool| self.touch(pool));
     }
@@ -248,7 +259,7 @@ impl Master {
         self.close_output(output);
         let name = format!("{} manager {}", self.tenants[id].label(), process.pid);
         self.departed.insert(process.pid, Departed { name, tenant: id, pool: None, born, left: self.now, expected });
-        self.tenants[id].opcache = None;
+        (self.tenants[id].opcache, self.tenants[id].opcache_epoch) = (None, 0);
         for worker in forking {
             self.workers[worker].outdated = true;
             self.bury(worker);

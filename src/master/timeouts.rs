@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::policy::shutdown::LAST_CHANCE;
+use super::policy::shutdown::{ECHO_TIME, LAST_CHANCE};
 use super::workers::{Life, Worker};
 use super::{ClientId, Master, Timer, WorkerId};
 use crate::config::{Level, printable};
@@ -10,7 +10,6 @@ use crate::fastcgi::Failure;
 use crate::ipc::seat::Presence;
 use crate::log::line::{Frame, slow_entry};
 use crate::status::{ExitReason, Stage};
-use crate::sys::signal;
 use crate::sys::time::Moment;
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
@@ -30,7 +29,11 @@ pub struct Tracing {
 
 impl Tracing {
     pub fn expiry_reason(&self) -> ExitReason {
-        if matches!(self.expiring, Some((_, Failure::Unavailable))) { ExitReason::Stop } else { ExitReason::Timeout }
+        match self.expiring {
+            Some((_, Failure::Unavailable)) => ExitReason::Stop,
+            Some((_, Failure::BadGateway)) => ExitReason::Ended,
+            _ => ExitReason::Timeout,
+        }
     }
 }
 
@@ -49,7 +52,7 @@ impl Worker {
 
     pub fn order_trace(&self) {
         self.seat.order_trace();
-        self.signal(signal::ATTENTION);
+        self.call_attention();
     }
 }
 
@@ -113,12 +116,35 @@ impl Master {
         [slow_at, end_at].into_iter().flatten().min()
     }
 
+    /// Someone has sent the worker TERM. Unless that turns out to be part of a stop, it is ended within the moment.
+    pub(super) fn on_terminated(&mut self, id: WorkerId) {
+        if self.last_stop_signal.is_none_or(|signalled| self.now - signalled > ECHO_TIME) {
+            self.timers.set_by(Timer::Terminated(id), self.now + ECHO_TIME);
+        }
+    }
+
+    pub(super) fn end_terminated(&mut self, id: WorkerId) {
+        let Some(worker) = self.workers.get(id) else { return };
+        if self.last_stop_signal.is_some_and(|signalled| self.now - signalled <= 2 * ECHO_TIME) {
+            return;
+        }
+        match worker.seat.running() {
+            Some((request, _)) => {
+                self.logs.say(Level::Warning, format!("{} was told to end, terminating", worker.describe_request()));
+                self.expire(id, request, Failure::BadGateway);
+                self.timers.set_by(Timer::Worker(id), self.now + LAST_CHANCE / 2);
+                self.workers[id].is_overdue = true;
+            }
+            None => self.kill(id, ExitReason::Ended),
+        }
+    }
+
     /// Has the worker give its stack and answer its client. It is killed when it has, or a moment later in any case.
     pub(super) fn expire(&mut self, id: WorkerId, request: u64, failure: Failure) {
         let worker = &mut self.workers[id];
         worker.tracing.expiring = Some((request, failure));
         worker.seat.order_expiry(request, failure);
-        worker.signal(signal::ATTENTION);
+        worker.call_attention();
         self.timers.set_by(Timer::Expiry(id), self.now + LAST_CHANCE / 2);
     }
 

@@ -57,10 +57,10 @@ impl Predecessor {
         let _ = channel.send(&Verdict::Err(self.failure), &[]);
         let kept: Vec<_> =
             notifier.descriptor().into_iter().chain([channel.as_fd()]).map(|fd| fd.as_raw_fd()).collect();
-        process::start_afresh(&kept, || {
+        let relay = || {
             sys::title::set(&format!("fpm: stands in for master {pid}"));
-            signal::become_manager();
-            let _ = signal::spawn_deaf_thread(move || {
+            signal::hold_outside_and_child_signals();
+            let _ = sys::thread::spawn(move || {
                 while let Ok((text, _)) = channel.receive::<String>() {
                     notifier.send_text(&text);
                 }
@@ -75,7 +75,12 @@ impl Predecessor {
                     .filter(|&signal| signal != Signal::SIGCHLD)
                     .map(|signal| Process::own_child(pid).signal(signal));
             }
-        })
+        };
+        #[allow(unsafe_code)]
+        // SAFETY: `kept` lists the channel and what the notifier holds.
+        unsafe {
+            process::start_afresh(&kept, relay)
+        }
     }
 }
 
@@ -195,7 +200,9 @@ impl Master {
         let stand_in = to_systemd.filter(|_| notifier.has_stand_in());
         let mut kept: Vec<_> =
             listeners.iter().map(|(number, _)| *number).chain([channel.as_raw_fd()]).chain(stand_in).collect();
-        kept.iter().for_each(|&number| drop(fd::with_number(number, |fd| fd::keep_across_exec(fd))));
+        self.listeners.all().iter().for_each(|listener| drop(fd::keep_across_exec(listener)));
+        let _ = fd::keep_across_exec(&channel);
+        let _ = notifier.descriptor().filter(|_| notifier.has_stand_in()).map(fd::keep_across_exec);
         kept.extend(to_systemd.filter(|_| stand_in.is_none()).into_iter().chain([program.file.as_raw_fd()]));
         let is_relayed_to = self.succession.is_relayed_to;
         let handover = Handover {
@@ -206,14 +213,19 @@ impl Master {
             is_relayed_to,
             stand_in,
         };
-        process::start_afresh(&kept, || {
+        let exec = || {
             self.launcher.restore_limit();
             let variable = format!("{UPGRADE_VARIABLE}={}", serde_json::json!(handover));
             let Err(failure) = program
                 .exec(&self.invocation.arguments, &[variable])
                 .context(|| format!("cannot run {}", program.path.display()));
             Predecessor { failure, ..Predecessor::new(pid, Channel::nonblocking(channel)) }.stand_in(notifier)
-        })
+        };
+        #[allow(unsafe_code)]
+        // SAFETY: `kept` lists the program, the channel and what the notifier holds.
+        unsafe {
+            process::start_afresh(&kept, exec)
+        }
     }
 
     pub(super) fn greet_predecessor(&mut self) {

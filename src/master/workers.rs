@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use super::direct::Direct;
 use super::output::Source;
+use super::policy::opcache::CacheAtBoot;
 use super::policy::scaling;
 use super::policy::shutdown::LAST_CHANCE;
 use super::pool::{Recipe, Waiting};
@@ -24,9 +25,9 @@ use crate::log::line::Stream;
 use crate::status::ExitReason;
 use crate::sys::memory::{Gauge, Shared};
 use crate::sys::process::Process;
-use crate::sys::signal::{self, Signal};
+use crate::sys::signal::Signal;
 use crate::sys::time::Moment;
-use crate::sys::{self, socket};
+use crate::sys::{self, socket, worker_signal};
 
 const BOOT_TIME: Duration = Duration::from_secs(60);
 /// For a worker that has said that it is exiting.
@@ -73,10 +74,11 @@ pub struct Worker {
     pub last_error: Option<String>,
     pub tracing: Tracing,
     pub submitted: Submitted,
+    pub cache_at_boot: Option<CacheAtBoot>,
     /// Whether the last claim found it on the ready set, where only a signal wakes it.
     needs_waking: bool,
     /// It has outlasted `pm.drain_timeout`.
-    is_overdue: bool,
+    pub is_overdue: bool,
 }
 
 impl Worker {
@@ -105,18 +107,22 @@ impl Worker {
         Moment(self.seat.ended.load(Relaxed)).max(self.born)
     }
 
-    pub fn signal(&self, signal: Signal) {
-        self.process.as_ref().map(|process| process.signal(signal));
+    /// Has the signal thread look at the orders in the seat.
+    pub fn call_attention(&self) {
+        if let Some(process) = &self.process {
+            process.signal_thread(self.seat.signal_thread.load(Relaxed) as i32, worker_signal::ATTENTION);
+        }
     }
 
     /// Sends an order to a worker that has been claimed. If that fails, it is left waiting for the next.
     pub fn order(&self, order: &Order, fds: &[BorrowedFd]) -> io::Result<()> {
+        // The signal goes first, so that it cannot come while the order's script runs.
+        if let Some(process) = self.process.as_ref().filter(|_| self.needs_waking) {
+            process.signal(worker_signal::WAKE);
+        }
         let sent = self.channel.send(order, fds);
         if sent.is_err() {
             self.seat.set_presence(Presence::OnChannel);
-        }
-        if self.needs_waking {
-            self.signal(signal::WAKE);
         }
         sent
     }
@@ -193,6 +199,7 @@ impl Master {
             last_error: None,
             tracing: Tracing::default(),
             submitted: Submitted::default(),
+            cache_at_boot: None,
             needs_waking: false,
             is_overdue: false,
         });

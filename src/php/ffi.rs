@@ -1,35 +1,65 @@
-//! The C shim's functions and types, as `shim/shim.h` declares them.
+//! The C shim's functions and types, as `shim/shim.h` declares them. [`crate::engine`] makes the functions safe.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
+use std::marker::PhantomData;
 
-/// Bytes that belong to the other side, and last as long as its call or request.
+/// An address and a length, with no promise of what is there. The null address stands for no text.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct Text {
+pub struct RawText {
     pub bytes: *const u8,
     pub length: usize,
 }
 
-impl Text {
+impl RawText {
     pub const NONE: Self = Self { bytes: std::ptr::null(), length: 0 };
 
-    pub fn get(&self) -> Option<&[u8]> {
-        // SAFETY: both sides make a `Text` only from bytes that outlive its use.
-        (!self.bytes.is_null()).then(|| unsafe { std::slice::from_raw_parts(self.bytes, self.length) })
+    /// For C to read after the call has returned, which it must do before the bytes change.
+    pub fn lend(bytes: &[u8]) -> Self {
+        Self { bytes: bytes.as_ptr(), length: bytes.len() }
+    }
+}
+
+/// Borrowed bytes, or none.
+#[repr(transparent)]
+#[derive(Clone, Copy)]
+pub struct Text<'a>(RawText, PhantomData<&'a [u8]>);
+
+impl<'a> Text<'a> {
+    pub const NONE: Self = Self(RawText::NONE, PhantomData);
+
+    pub fn get(self) -> Option<&'a [u8]> {
+        // SAFETY: a `Text` is made only of bytes that last for its lifetime.
+        (!self.0.bytes.is_null()).then(|| unsafe { std::slice::from_raw_parts(self.0.bytes, self.0.length) })
     }
 
-    pub fn or_empty(&self) -> &[u8] {
+    pub fn or_empty(self) -> &'a [u8] {
         self.get().unwrap_or_default()
     }
 
-    pub fn lossy(&self) -> Option<String> {
+    pub fn lossy(self) -> Option<String> {
         self.get().map(|bytes| String::from_utf8_lossy(bytes).into_owned())
     }
 }
 
-impl<T: AsRef<[u8]> + ?Sized> From<&T> for Text {
-    fn from(bytes: &T) -> Self {
-        Self { bytes: bytes.as_ref().as_ptr(), length: bytes.as_ref().len() }
+impl<'a, T: AsRef<[u8]> + ?Sized> From<&'a T> for Text<'a> {
+    fn from(bytes: &'a T) -> Self {
+        Self(RawText::lend(bytes.as_ref()), PhantomData)
+    }
+}
+
+/// Room that C lends for Rust to fill.
+#[repr(C)]
+pub struct Room<'a> {
+    bytes: *mut u8,
+    length: usize,
+    borrow: PhantomData<&'a mut [u8]>,
+}
+
+impl<'a> Room<'a> {
+    pub fn bytes(self) -> &'a mut [u8] {
+        // SAFETY: only C makes a `Room`, of a buffer that nothing else uses during the call.
+        unsafe { std::slice::from_raw_parts_mut(self.bytes, self.length) }
     }
 }
 
@@ -37,21 +67,15 @@ pub fn pointer(text: Option<&CStr>) -> *const c_char {
     text.map_or(std::ptr::null(), CStr::as_ptr)
 }
 
-/// Reads a C string that PHP owns and does not change before the caller is done with it.
-pub fn c_bytes<'a>(text: *const c_char) -> Option<&'a [u8]> {
-    // SAFETY: the shim gives only null or a C string.
-    (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_bytes())
-}
-
 #[repr(C)]
 pub struct Start {
     pub ini_path: *const c_char,
     pub ini_entries: *const c_char,
     pub executable: *const c_char,
+    pub debian_directory: *const c_char,
     pub no_ini: bool,
     pub extended_info: bool,
     pub prints: bool,
-    pub without_pcntl: bool,
 }
 
 #[repr(C)]
@@ -79,22 +103,26 @@ pub struct Options {
     pub script_path_encoded: bool,
 }
 
-pub fn options() -> Options {
-    // SAFETY: only the main thread reads or writes them.
-    unsafe { shim_options }
-}
-
 #[repr(C)]
 pub struct Outcome {
-    pub user: Text,
     pub memory: u64,
     pub status: c_int,
 }
 
 #[repr(C)]
+#[derive(Default)]
+pub struct OpcacheState {
+    pub figures: [u64; 6],
+    pub restarts: u64,
+    pub restart_is_pending: bool,
+    /// Whether this request takes its code from the cache.
+    pub is_used: bool,
+}
+
+#[repr(C)]
 pub struct Field {
-    pub name: Text,
-    pub text: Text,
+    pub name: RawText,
+    pub text: RawText,
     pub integer: i64,
     pub real: f64,
     pub kind: FieldKind,
@@ -132,8 +160,8 @@ pub enum Role {
 #[repr(C)]
 pub struct Frame {
     pub caller: usize,
-    pub function: Text,
-    pub file: Text,
+    pub function: RawText,
+    pub file: RawText,
     pub line: u32,
 }
 
@@ -141,47 +169,70 @@ pub struct Frame {
 #[repr(C)]
 pub struct Table(c_void);
 
-/// What `rs_setting` is given as its context: a name, its value, and whether it is a plain entry.
-pub type Visitor<'a> = &'a mut dyn FnMut(&[u8], Option<&[u8]>, bool);
+/// Is shown a name, its value, and whether it is a plain entry.
+type Visit<'a> = dyn FnMut(&[u8], Option<&[u8]>, bool) + 'a;
 
-// Those marked safe need only what their callers in this binary always have: a started PHP, on the main thread.
+/// C passes its address on to `rs_visit`.
+pub struct Visitor<'a>(pub &'a mut Visit<'a>);
+
+#[unsafe(no_mangle)]
+extern "C" fn rs_visit(visitor: &mut Visitor, name: Text, value: Text, is_plain: bool) {
+    visitor.0(name.or_empty(), value.get(), is_plain);
+}
+
+// These may be called at any time, from any thread.
 unsafe extern "C" {
-    static mut shim_options: Options;
+    pub safe fn shim_version_id() -> u32;
+    pub safe fn shim_ini_directory() -> Text<'static>;
+    pub safe fn shim_innermost_frame() -> usize;
+    pub safe fn shim_read_frame(address: usize, frame: &mut Frame) -> bool;
+}
+
+// These need the main thread and, but for the first, a started PHP. Text that they give lasts until the next call.
+unsafe extern "C" {
+    pub static mut shim_options: Options;
 
     pub fn shim_startup(start: &Start) -> bool;
-    pub safe fn shim_become_worker(role: Role);
-    pub safe fn shim_shutdown();
-    pub safe fn shim_version_id() -> u32;
-    pub safe fn shim_ini_directory() -> *const c_char;
-    pub safe fn shim_zend_version_text() -> *const c_char;
+    pub fn shim_become_worker(role: Role);
+    pub fn shim_shutdown();
+    pub fn shim_zend_version_text<'a>() -> Text<'a>;
     pub fn shim_list_modules(visitor: *mut c_void);
-    pub safe fn shim_print_info() -> bool;
+    pub fn shim_print_info() -> bool;
 
     pub fn shim_parse_settings(source: *const c_char, visitor: *mut c_void) -> bool;
-    pub safe fn shim_has_constant(name: Text) -> bool;
-    pub safe fn shim_php_ini_value(name: Text) -> Text;
-    pub safe fn shim_setting(name: Text) -> Text;
-    pub safe fn shim_set_for_good(name: Text, value: Text, lock: bool) -> bool;
-    pub safe fn shim_set_for_request(name: Text, value: Text, lock: bool) -> bool;
+    pub fn shim_has_constant(name: Text) -> bool;
+    pub fn shim_php_ini_value<'a>(name: Text) -> Text<'a>;
+    pub fn shim_setting<'a>(name: Text) -> Text<'a>;
+    pub fn shim_set_for_good(name: Text, value: Text, lock: bool) -> bool;
+    pub fn shim_set_for_request(name: Text, value: Text, lock: bool) -> bool;
     pub fn shim_load_extension(file: *const c_char) -> bool;
     pub fn shim_disable_functions(names: *const c_char);
-    pub safe fn shim_disable_class(name: Text);
-    pub safe fn shim_new_user_settings() -> *mut Table;
+    pub fn shim_disable_class(name: Text);
+    pub fn shim_new_user_settings() -> *mut Table;
     pub fn shim_free_user_settings(table: *mut Table);
     pub fn shim_read_user_settings(table: *mut Table, directory: *const c_char, filename: *const c_char);
 
+    pub fn shim_resolves(path: Text) -> bool;
+    pub fn shim_doc_root<'a>() -> Text<'a>;
+    pub fn shim_form_limit() -> u64;
+    pub fn shim_prepare_boot();
     pub fn shim_request_start(request: &Request) -> bool;
-    pub safe fn shim_reply(status: c_int, body: Text);
-    pub safe fn shim_resolves(path: Text) -> bool;
-    pub safe fn shim_doc_root() -> *const c_char;
-    pub safe fn shim_open_script() -> c_int;
-    pub safe fn shim_script_name() -> *const c_char;
-    pub safe fn shim_execute() -> c_int;
-    pub safe fn shim_outcome() -> Outcome;
-    pub safe fn shim_last_error() -> Text;
-    pub safe fn shim_request_end();
-    pub safe fn shim_opcache_use(figures: &mut [u64; 6]) -> bool;
+}
 
-    pub safe fn shim_innermost_frame() -> usize;
-    pub safe fn shim_read_frame(address: usize, frame: &mut Frame) -> bool;
+// These need a running request as well.
+unsafe extern "C" {
+    pub fn shim_reply(status: c_int, body: Text);
+    pub fn shim_open_script() -> c_int;
+    /// Needs an open script.
+    pub fn shim_script_name<'a>() -> Text<'a>;
+    /// Needs an open script, and closes it.
+    pub fn shim_execute() -> c_int;
+    pub fn shim_begin_boot();
+    pub fn shim_end_last_request();
+    pub fn shim_auth_user<'a>() -> Text<'a>;
+    pub fn shim_outcome() -> Outcome;
+    pub fn shim_last_error<'a>() -> Text<'a>;
+    pub fn shim_take_has_compiled() -> bool;
+    pub fn shim_opcache_state(state: &mut OpcacheState) -> bool;
+    pub fn shim_request_end();
 }

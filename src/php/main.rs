@@ -1,29 +1,25 @@
 //! `fpm-php`: the manager and workers of PHP pools. It alone links libphp, and only the master starts it.
 #![allow(unsafe_code)]
 
-mod callbacks;
-mod classic;
+mod engine;
 mod ffi;
-mod headers;
-#[cfg(target_os = "linux")]
-mod interpose;
-mod resident;
+mod hooks;
+mod modes;
+mod sapi;
 mod session;
 mod settings;
 mod startup;
-mod status;
-mod tasks;
-mod trace;
-mod user_ini;
 
 use std::process::ExitCode;
 
-use fpm::config::Kind;
-use fpm::ipc::{self, Channel, Launch, Lookup, PhpStart, Purpose};
+use fpm::config::{Kind, Pool};
+use fpm::ipc::{self, Channel, Launch, Lookup, Purpose};
 use fpm::manager::{self, Manager};
 use fpm::worker::{Engine, Tracer, Worker};
 
+use self::engine::Php;
 use self::ffi::Role;
+use self::modes::{classic, resident};
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().collect();
@@ -31,58 +27,81 @@ fn main() -> ExitCode {
         eprintln!("This is the part of fpm that runs PHP {}. Start fpm instead.", env!("FPM_PHP_VERSION"));
         return ExitCode::from(64);
     }
-    manager::launched(arguments.get(2).map(String::as_str), run).into()
+    // SAFETY: this is the one call, on the main thread.
+    manager::launched(arguments.get(2).map(String::as_str), |channel, launch| unsafe { run(channel, launch) }).into()
 }
 
-fn run(channel: Channel, Launch { title, flags, purpose }: Launch) -> Result<(), String> {
+/// # Safety
+/// As for [`startup::start`].
+unsafe fn run(channel: Channel, Launch { title, name, flags, purpose }: Launch) -> Result<(), String> {
     let Purpose::Manage(commission) = purpose else {
-        startup::start(&flags, None, true)?;
+        // SAFETY: the caller vouches for it.
+        let php = unsafe { startup::start(&flags, None, true) }?;
         match purpose {
-            Purpose::PrintVersion => startup::print_version(),
-            Purpose::PrintModules => startup::print_modules(),
-            Purpose::PrintInfo => startup::print_info()?,
-            _ => answer_lookups(&channel),
+            Purpose::PrintVersion => startup::print_version(php),
+            Purpose::PrintModules => startup::print_modules(php),
+            // SAFETY: no request has been started.
+            Purpose::PrintInfo => unsafe { php.print_info() }.then_some(()).ok_or("PHP failed to start a request")?,
+            _ => answer_lookups(php, &channel),
         }
         return Ok(());
     };
     let charter = commission.charter.clone();
-    let manager = Manager::new(channel, title, commission)?;
-    startup::start(&flags, Some(&charter), false)?;
-    manager.serve(startup::facts(), &mut Php(charter.php.ok_or("the pool does not run PHP")?));
+    let manager = Manager::new(channel, title, &name, commission)?;
+    // SAFETY: the caller vouches for it.
+    let php = unsafe { startup::start(&flags, Some(&charter), false) }?;
+    let has_pool_settings = charter.php.is_some_and(|start| start.surroundings.is_some());
+    manager.serve(startup::facts(php), &mut PhpEngine { php: Some(php), has_pool_settings });
     Ok(())
 }
 
-fn answer_lookups(channel: &Channel) {
+fn answer_lookups(php: Php, channel: &Channel) {
     while let Ok((lookup, _)) = channel.receive() {
         let answer = match lookup {
-            Lookup::Constant(name) => settings::constant(&name),
-            Lookup::IniEntry(name) => ffi::shim_php_ini_value((&name).into()).lossy(),
+            Lookup::Constant(name) => settings::constant(php, &name),
+            Lookup::IniEntry(name) => php.php_ini_value(&name),
         };
         let _ = channel.send(&answer, &[]);
     }
 }
 
-struct Php(PhpStart);
+struct PhpEngine {
+    /// `None` once it has been shut down.
+    php: Option<Php>,
+    /// Whether the manager has applied them already.
+    has_pool_settings: bool,
+}
 
-impl Engine for Php {
+impl Engine for PhpEngine {
     fn run(&mut self, worker: &mut Worker) -> Result<(), String> {
+        let php = self.php.ok_or("PHP has been shut down")?;
         let (role, script) = match &worker.pool.kind {
             Kind::Resident { script } => (Role::Resident, Some(script.clone())),
             Kind::Task { script, .. } => (Role::Task, Some(script.clone())),
             _ => (Role::Classic, None),
         };
-        ffi::shim_become_worker(role);
-        if self.0.surroundings.is_none() {
-            settings::apply_pool(&worker.pool.php.settings);
+        php.become_worker(role);
+        if !self.has_pool_settings {
+            settings::apply_pool(php, &worker.pool.php.settings);
         }
-        session::lend(worker, role, || script.map_or_else(classic::serve, |script| resident::serve(&script, role)))
+        session::lend(php, worker, role, || match script {
+            Some(script) => resident::serve(php, &script, role),
+            None => classic::serve(php),
+        })
+    }
+
+    fn variables(&self, pool: &Pool) -> Vec<(&'static str, &'static str)> {
+        if let Kind::Resident { script } = &pool.kind { resident::variables(script) } else { Vec::new() }
     }
 
     fn tracer(&self) -> Option<Tracer> {
-        Some(trace::read_stack)
+        Some(hooks::trace::read_stack)
     }
 
     fn shut_down(&mut self) {
-        ffi::shim_shutdown();
+        if let Some(php) = self.php.take() {
+            // SAFETY: the other tokens went when `run` returned.
+            unsafe { php.shut_down() };
+        }
     }
 }

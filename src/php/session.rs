@@ -5,26 +5,24 @@ use std::cell::{Cell, RefCell};
 use std::ffi::CString;
 use std::fs::File;
 use std::io::Write;
-use std::time::Duration;
 
 use fpm::config::Level;
-use fpm::ipc::Report;
 use fpm::log::line::Splitter;
-use fpm::status::OpcacheUse;
-use fpm::sys::time::Moment;
 use fpm::worker::Worker;
 
+use crate::engine::{Php, Running};
 use crate::ffi::{self, Role, pointer};
-use crate::headers::Headers;
-use crate::status::StatusFields;
-use crate::tasks::Mailbox;
-use crate::user_ini::UserIni;
+use crate::hooks::opcache::{self, Sampler};
+use crate::sapi::headers::Headers;
+use crate::sapi::status::StatusFields;
+use crate::sapi::tasks::Mailbox;
+use crate::sapi::user_ini::UserIni;
 
 /// php-fpm's default `log_limit`, which also bounds a message on FCGI_STDERR.
 const MESSAGE_LIMIT: usize = 1024;
-const OPCACHE_SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Session<'a> {
+    pub php: Php,
     pub worker: &'a mut Worker,
     pub role: Role,
     /// Whether output belongs to a request. A resident script's other output goes to the log.
@@ -42,8 +40,8 @@ pub struct Session<'a> {
     pub user_ini: UserIni,
     pub status: StatusFields,
     pub mailbox: Mailbox,
+    pub opcache: Sampler,
     has_logged: bool,
-    next_opcache_sample: Moment,
 }
 
 thread_local! {
@@ -51,8 +49,9 @@ thread_local! {
 }
 
 /// Makes `worker` reachable from PHP's callbacks while `body` runs.
-pub fn lend<T>(worker: &mut Worker, role: Role, body: impl FnOnce() -> T) -> T {
+pub fn lend<T>(php: Php, worker: &mut Worker, role: Role, body: impl FnOnce() -> T) -> T {
     let session = RefCell::new(Session {
+        php,
         worker,
         role,
         in_request: false,
@@ -66,8 +65,8 @@ pub fn lend<T>(worker: &mut Worker, role: Role, body: impl FnOnce() -> T) -> T {
         user_ini: UserIni::default(),
         status: StatusFields::default(),
         mailbox: Mailbox::default(),
+        opcache: Sampler::default(),
         has_logged: false,
-        next_opcache_sample: Moment::default(),
     });
     CURRENT.set((&raw const session).cast());
     let result = body();
@@ -75,7 +74,7 @@ pub fn lend<T>(worker: &mut Worker, role: Role, body: impl FnOnce() -> T) -> T {
     result
 }
 
-/// `None` in a manager, which runs PHP only to start it and to preload. `access` must not run PHP code.
+/// `None` in a manager, which runs PHP only to start it and to preload. It panics if `access` gets PHP to call back.
 pub fn try_with<T>(access: impl FnOnce(&mut Session) -> T) -> Option<T> {
     // SAFETY: `lend` clears the pointer before the session goes, and no borrow outlives this call.
     let session = unsafe { CURRENT.get().as_ref() }?;
@@ -93,7 +92,7 @@ pub fn report(level: &str, text: &[u8]) {
             session.worker.log(Level::Warning, String::from_utf8_lossy(text).into_owned());
             return false;
         }
-        if ffi::options().logging {
+        if session.php.options().logging {
             session.send_error(text);
         }
         session.worker.pool.output.catch
@@ -124,9 +123,11 @@ impl Session<'_> {
         exchange.write_error(&cut(text, limit));
     }
 
-    /// Takes up the worker's new request.
-    pub fn begin(&mut self) {
-        (self.in_request, self.executing, self.has_logged, self.body_file) = (true, false, false, None);
+    /// Waits for the worker's next request, and says whether there is one.
+    pub fn next_request(&mut self) -> bool {
+        self.in_request = self.worker.next_job().is_some();
+        (self.executing, self.has_logged, self.body_file) = (false, false, None);
+        self.in_request
     }
 
     pub fn set_script(&mut self, script: &[u8], uri: Option<&[u8]>) {
@@ -146,7 +147,7 @@ impl Session<'_> {
     }
 
     /// The request as PHP wants it. It points into the params, which must not change until it ends.
-    pub fn describe(&self, status: i32) -> ffi::Request {
+    pub fn describe(&self) -> ffi::Request {
         let params = &self.worker.exchange.params;
         let param = |name: &[u8]| pointer(params.get_c(name));
         ffi::Request {
@@ -158,13 +159,13 @@ impl Session<'_> {
             authorization: param(b"HTTP_AUTHORIZATION"),
             cookies: param(b"HTTP_COOKIE"),
             content_length: params.content_length() as i64,
-            status,
+            status: 200,
         }
     }
 
     /// PHP has read the form and the credentials. Says whether the script may run.
-    pub fn started(&mut self) -> bool {
-        self.worker.exchange.describe(self.script(), ffi::shim_outcome().user.or_empty());
+    pub fn started(&mut self, request: Running) -> bool {
+        self.worker.exchange.describe(self.script(), &request.auth_user());
         self.executing = !self.worker.exchange.is_cut_short();
         self.executing
     }
@@ -175,23 +176,12 @@ impl Session<'_> {
     }
 }
 
-/// Notes what the script used, while PHP still knows. Now and then it also tells the master how full opcache is.
-pub fn take_stock() {
-    let due = with(|session| {
-        let outcome = ffi::shim_outcome();
-        (session.worker.exchange.memory, session.worker.exchange.status) =
-            (outcome.memory, outcome.status.try_into().ok());
-        let started = session.worker.started();
-        let due = started >= session.next_opcache_sample;
-        if due {
-            session.next_opcache_sample = started + OPCACHE_SAMPLE_INTERVAL;
-        }
-        due
+/// Notes what the script used, while PHP still knows.
+pub fn take_stock(request: Running) {
+    let outcome = request.outcome();
+    with(|session| {
+        let exchange = &mut session.worker.exchange;
+        (exchange.memory, exchange.status) = (outcome.memory, outcome.status.try_into().ok());
     });
-    let mut figures = [0; 6];
-    if due && ffi::shim_opcache_use(&mut figures) {
-        let [used_bytes, free_bytes, wasted_bytes, scripts, hits, misses] = figures;
-        let report = Report::Opcache(OpcacheUse { used_bytes, free_bytes, wasted_bytes, scripts, hits, misses });
-        with(|session| session.worker.tell(&report));
-    }
+    opcache::report(request);
 }

@@ -10,9 +10,10 @@ use fpm::config::{PhpSetting, PhpValue};
 use fpm::ipc::{Charter, PhpFacts, PhpFlags, Surroundings};
 use fpm::rights;
 use fpm::status::PhpHeaders;
-use fpm::sys::process;
+use fpm::sys::{environment, process};
 
-use crate::ffi::{self, Visitor, c_bytes};
+use crate::engine::Php;
+use crate::ffi::{self, Visitor};
 use crate::settings;
 
 const SCAN_DIR: &str = "PHP_INI_SCAN_DIR";
@@ -35,7 +36,7 @@ fn surroundings(charter: &Charter) -> Option<&Surroundings> {
 
 /// Debian builds each SAPI with a settings directory of its own. This gives the one of `sapi`.
 fn debian_directory(sapi: &str) -> Option<PathBuf> {
-    let ours = Path::new(OsStr::from_bytes(c_bytes(ffi::shim_ini_directory())?));
+    let ours = Path::new(OsStr::from_bytes(ffi::shim_ini_directory().get()?));
     ours.ends_with("cli").then(|| ours.with_file_name(sapi))
 }
 
@@ -43,13 +44,15 @@ fn leak(text: impl Into<Vec<u8>>) -> Result<*const c_char, String> {
     Ok(CString::new(text).map_err(|_| "a PHP setting contains a NUL byte")?.into_raw())
 }
 
-pub fn start(flags: &PhpFlags, charter: Option<&Charter>, prints: bool) -> Result<(), String> {
+/// # Safety
+/// It may be called once, on the main thread.
+pub unsafe fn start(flags: &PhpFlags, charter: Option<&Charter>, prints: bool) -> Result<Php, String> {
     let php_fpm_directory = debian_directory("fpm").filter(|_| !flags.no_ini);
     let scan_dir_before = std::env::var_os(SCAN_DIR);
     if let Some(directory) =
         php_fpm_directory.as_ref().map(|directory| directory.join("conf.d")).filter(|path| path.is_dir())
     {
-        process::set_variable(SCAN_DIR, scan_path(scan_dir_before.as_deref(), &directory));
+        environment::set(SCAN_DIR, scan_path(scan_dir_before.as_deref(), &directory));
     }
     *starting() = Starting { scan_dir_before, charter: charter.cloned() };
 
@@ -63,19 +66,21 @@ pub fn start(flags: &PhpFlags, charter: Option<&Charter>, prints: bool) -> Resul
         ini_path: ini_path.map_or(Ok(std::ptr::null()), |path| leak(path.into_vec()))?,
         ini_entries: leak(lines.collect::<String>())?,
         executable: leak(flags.executable.as_os_str().as_bytes())?,
+        debian_directory: debian_directory("fpm")
+            .map_or(Ok(std::ptr::null()), |path| leak(path.into_os_string().into_vec()))?,
         no_ini: flags.no_ini,
         extended_info: flags.extended_info,
         prints,
-        // Debian's libphp has pcntl built in and its php-fpm does not, so no disable_functions list expects it.
-        without_pcntl: debian_directory("fpm").is_some(),
     };
     // SAFETY: the strings are leaked, so they last as long as PHP does.
     if !unsafe { ffi::shim_startup(&start) } {
         return Err("PHP failed to start".into());
     }
-    charter
-        .filter(|charter| surroundings(charter).is_none())
-        .map_or(Ok(()), |charter| rights::confine(&charter.confinement))
+    if let Some(charter) = charter.filter(|charter| surroundings(charter).is_none()) {
+        rights::confine(&charter.confinement)?;
+    }
+    // SAFETY: it has just started.
+    Ok(unsafe { Php::assume() })
 }
 
 /// An empty element of the operator's `PHP_INI_SCAN_DIR` stands for the built-in directory.
@@ -120,8 +125,8 @@ fn setting_line(PhpSetting { name, value, .. }: &PhpSetting) -> String {
 extern "C" fn rs_extensions_loaded() {
     let Starting { scan_dir_before, charter } = &*starting();
     match scan_dir_before {
-        Some(value) => process::set_variable(SCAN_DIR, value),
-        None => process::remove_variable(SCAN_DIR),
+        Some(value) => environment::set(SCAN_DIR, value),
+        None => environment::remove(SCAN_DIR),
     }
     if let Some((charter, own)) = charter.as_ref().and_then(|charter| Some((charter, surroundings(charter)?))) {
         let confined = rights::confine(&charter.confinement);
@@ -131,47 +136,46 @@ extern "C" fn rs_extensions_loaded() {
     }
 }
 
+/// # Safety
+/// PHP's modules must have started.
 #[unsafe(no_mangle)]
-extern "C" fn rs_extensions_started() {
+unsafe extern "C" fn rs_extensions_started() {
     let charter = starting().charter.take();
     if let Some(own) = charter.as_ref().and_then(surroundings) {
-        settings::apply_pool(&own.settings);
+        // SAFETY: the caller vouches for it.
+        settings::apply_pool(unsafe { Php::assume() }, &own.settings);
     }
 }
 
-fn version() -> String {
-    settings::constant("PHP_VERSION").unwrap_or_default()
+fn version(php: Php) -> String {
+    settings::constant(php, "PHP_VERSION").unwrap_or_default()
 }
 
-pub fn facts() -> PhpFacts {
-    let setting = |name: &str| ffi::shim_setting(name.into()).lossy().unwrap_or_default();
+pub fn facts(php: Php) -> PhpFacts {
+    let setting = |name: &str| php.setting(name).unwrap_or_default();
     let exposed = ["1", "on", "yes", "true"].contains(&&*setting("expose_php").to_lowercase());
-    let headers =
-        PhpHeaders { powered_by: exposed.then(|| format!("PHP/{}", version())), charset: setting("default_charset") };
+    let headers = PhpHeaders {
+        powered_by: exposed.then(|| format!("PHP/{}", version(php))),
+        charset: setting("default_charset"),
+    };
     PhpFacts { version_id: ffi::shim_version_id(), headers }
 }
 
-pub fn print_version() {
-    let zend = String::from_utf8_lossy(c_bytes(ffi::shim_zend_version_text()).unwrap_or_default());
+pub fn print_version(php: Php) {
+    let zend = php.zend_version_text();
     let ours = env!("CARGO_PKG_VERSION");
-    print(&format!("PHP {} (fpm-fcgi) (built: fpm {ours})\nCopyright (c) The PHP Group\n{zend}", version()));
+    print(&format!("PHP {} (fpm-fcgi) (built: fpm {ours})\nCopyright (c) The PHP Group\n{zend}", version(php)));
 }
 
-pub fn print_modules() {
+pub fn print_modules(php: Php) {
     let mut lists = [("PHP", Vec::new()), ("Zend", Vec::new())];
-    let mut visitor: Visitor = &mut |name, list, _| {
+    php.list_modules(Visitor(&mut |name, list, _| {
         lists[usize::from(list == Some(b"Zend"))].1.push(String::from_utf8_lossy(name).into_owned());
-    };
-    // SAFETY: `rs_setting` takes the context as what it is here, and only during the call.
-    unsafe { ffi::shim_list_modules((&raw mut visitor).cast()) };
+    }));
     for (kind, mut names) in lists {
         names.sort_by_key(|name| name.to_lowercase());
         print(&format!("[{kind} Modules]\n{}\n", names.iter().map(|name| format!("{name}\n")).collect::<String>()));
     }
-}
-
-pub fn print_info() -> Result<(), String> {
-    if ffi::shim_print_info() { Ok(()) } else { Err("PHP failed to start a request".into()) }
 }
 
 /// A closed pipe, as after `| head`, is no error.

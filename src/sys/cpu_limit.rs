@@ -1,6 +1,6 @@
 //! PHP's `max_execution_time` timer, without its three system calls for each request.
 //!
-//! Setting the limit only notes it. The worker's second thread gets a tick for every so much CPU time that the process
+//! Setting the limit only notes it. The worker's signal thread gets a tick for every so much CPU time that the process
 //! uses, and starts the real timer for a limit that has lasted from one tick to the next.
 
 use std::sync::atomic::Ordering::SeqCst;
@@ -10,6 +10,8 @@ use std::time::Duration;
 use nix::sys::signal::{SigEvent, SigevNotify, Signal};
 use nix::sys::timer::{Expiration, Timer, TimerSetTimeFlags};
 use nix::time::ClockId;
+
+use super::{process, worker_signal};
 
 /// A limit is kept to within this.
 const TICK: Duration = Duration::from_millis(20);
@@ -24,19 +26,13 @@ static LIMIT: AtomicU64 = AtomicU64::new(0);
 static IS_STARTING: AtomicBool = AtomicBool::new(false);
 static HAS_TICKS: AtomicBool = AtomicBool::new(false);
 
-/// Starts the ticks, as this signal. Whoever receives it must call [`tick`].
-pub fn start_ticks(signal: Signal) {
-    let event = SigEvent::new(SigevNotify::SigevSignal { signal, si_value: 0 });
+/// Starts the ticks, as this signal to the calling thread, which must then call [`tick`].
+pub(super) fn start_ticks(signal: Signal) {
+    let event = SigEvent::new(SigevNotify::SigevThreadId { signal, thread_id: process::thread_id(), si_value: 0 });
     if let Ok(mut timer) = Timer::new(ClockId::CLOCK_PROCESS_CPUTIME_ID, event) {
         HAS_TICKS.store(timer.set(Expiration::Interval(TICK.into()), TimerSetTimeFlags::empty()).is_ok(), SeqCst);
         std::mem::forget(timer);
     }
-}
-
-/// For a forked child, which has neither the ticks nor the thread.
-pub fn forget_ticks() {
-    HAS_TICKS.store(false, SeqCst);
-    LIMIT.store(0, SeqCst);
 }
 
 fn set_real_timer(span: Duration) {
@@ -49,7 +45,7 @@ fn set_real_timer(span: Duration) {
 /// Sets the limit, or with 0 lifts it. Safe to call in a signal handler.
 pub fn set(seconds: u32) {
     let count = (LIMIT.load(SeqCst) & !(ONE_SETTING - 1)).wrapping_add(ONE_SETTING);
-    if !HAS_TICKS.load(SeqCst) {
+    if !HAS_TICKS.load(SeqCst) || worker_signal::is_forked_child() {
         set_real_timer(Duration::from_secs(seconds.into()));
     } else if LIMIT.swap(count | u64::from(seconds), SeqCst) & RUNNING != 0 {
         while IS_STARTING.load(SeqCst) {
@@ -59,7 +55,7 @@ pub fn set(seconds: u32) {
     }
 }
 
-pub fn tick() {
+pub(super) fn tick() {
     let limit = LIMIT.load(SeqCst);
     if limit & SECONDS == 0 || limit & RUNNING != 0 {
         return;

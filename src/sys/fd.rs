@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
@@ -41,17 +41,22 @@ pub fn poll(entries: &mut [libc::pollfd], timeout: Option<Duration>) -> io::Resu
     check(unsafe { libc::poll(entries.as_mut_ptr(), entries.len() as _, millis(timeout)) }).map(|count| count as usize)
 }
 
-/// Lends a descriptor that a table knows by number alone. Its owner takes it out of the table before closing it.
-pub fn with_number<T>(number: RawFd, call: impl FnOnce(BorrowedFd) -> T) -> T {
-    // SAFETY: the loan ends with the call, and a stale number can cause no worse than EBADF.
-    call(unsafe { BorrowedFd::borrow_raw(number) })
-}
-
 /// Takes ownership of a descriptor that was left open for this program at exec.
 pub fn inherit(number: RawFd) -> io::Result<OwnedFd> {
-    with_number(number, |fd| fcntl(fd, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC)))?;
-    // SAFETY: it is open, and each inherited number is taken once, before anything else is opened.
-    Ok(unsafe { OwnedFd::from_raw_fd(number) })
+    // SAFETY: these calls only read and set a flag. What has an owner is close-on-exec, so this has none until now.
+    unsafe {
+        if number <= libc::STDERR_FILENO || check(libc::fcntl(number, libc::F_GETFD))? & libc::FD_CLOEXEC != 0 {
+            return Err(nix::Error::EBADF.into());
+        }
+        check(libc::fcntl(number, libc::F_SETFD, libc::FD_CLOEXEC))?;
+        Ok(OwnedFd::from_raw_fd(number))
+    }
+}
+
+/// A copy of whatever has this number, as opening `/dev/fd/N` gives on BSD.
+pub fn copy_of(number: RawFd) -> io::Result<OwnedFd> {
+    // SAFETY: the original stays as it is, and the kernel has just made the copy.
+    unsafe { Ok(OwnedFd::from_raw_fd(check(libc::fcntl(number, libc::F_DUPFD_CLOEXEC, 3))?)) }
 }
 
 pub fn keep_across_exec(fd: impl AsFd) -> io::Result<()> {
@@ -96,26 +101,40 @@ pub fn set_limits(soft: u64, hard: u64) -> io::Result<()> {
     Ok(setrlimit(Resource::RLIMIT_NOFILE, soft, hard)?)
 }
 
-/// Closes everything above stderr but `kept`. For a forked child that never returns to the owners.
-pub(super) fn close_others(kept: &mut [RawFd]) {
+/// Closes everything above stderr but `kept`.
+///
+/// # Safety
+/// The owners of the others must never use or drop them again.
+pub(super) unsafe fn close_others(kept: &mut [RawFd]) {
     kept.sort_unstable();
     let mut first = libc::STDERR_FILENO + 1;
     for &number in kept.iter().chain(&[RawFd::MAX]) {
         if number > first {
-            close_range(first, number - 1);
+            // SAFETY: none of these is kept.
+            unsafe { close_range(first, number - 1) };
         }
         first = first.max(number.saturating_add(1));
     }
 }
 
-fn close_range(first: RawFd, last: RawFd) {
+/// # Safety
+/// As for [`close_others`].
+unsafe fn close_range(first: RawFd, last: RawFd) {
     #[cfg(target_os = "linux")]
-    // SAFETY: see `close_others`.
+    // SAFETY: the caller vouches for the range.
     if unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) } == 0 {
         return;
     }
     for number in first..=last.min(limits().0.try_into().unwrap_or(1 << 20)) {
-        // SAFETY: see `close_others`.
+        // SAFETY: the caller vouches for the range.
         unsafe { libc::close(number) };
     }
+}
+
+/// Changes an epoll set's entry for a descriptor that its table knows by number alone. That number is also the data.
+#[cfg(target_os = "linux")]
+pub fn change_epoll(epoll: impl AsFd, operation: i32, number: RawFd, events: i32) -> io::Result<()> {
+    let mut event = libc::epoll_event { events: events as u32, u64: number as u64 };
+    // SAFETY: the pointer is to a live value, and the descriptor stays as it is.
+    check(unsafe { libc::epoll_ctl(epoll.as_fd().as_raw_fd(), operation, number, &mut event) }).map(drop)
 }

@@ -1,13 +1,17 @@
-//! System calls behind safe functions. With `php`, the only home of `unsafe`.
+//! System calls behind safe functions. With `php`, the home of `unsafe`.
 #![allow(unsafe_code)]
 
 pub mod confine;
 #[cfg(target_os = "linux")]
 pub mod cpu_limit;
+pub mod crash;
+pub mod environment;
 pub mod fd;
+pub mod group;
 pub mod memory;
 pub mod path;
 pub mod process;
+pub mod published;
 #[cfg(target_os = "linux")]
 pub mod ready_set;
 #[cfg(not(target_os = "linux"))]
@@ -15,8 +19,10 @@ pub mod ready_set;
 pub mod ready_set;
 pub mod signal;
 pub mod socket;
+pub mod thread;
 pub mod time;
 pub mod title;
+pub mod worker_signal;
 
 use std::io;
 

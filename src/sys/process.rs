@@ -12,40 +12,45 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::ExitStatus;
 
-use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill, killpg};
+use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill};
 use nix::unistd::{ForkResult, Pid};
 
-use super::{Context, fd, signal};
+use super::{Context, fd, group, signal, thread};
 
-/// Forks, and returns the child's pid in the parent. The caller must have one thread.
+/// Forks, and returns the child's pid in the parent. Panics in a process that has a second thread.
 pub fn fork() -> io::Result<Option<i32>> {
-    // SAFETY: masters and managers have one thread, so the child inherits no held lock.
+    thread::assert_alone();
+    // SAFETY: there is one thread, so the child inherits no held lock.
     Ok(match unsafe { nix::unistd::fork() }? {
         ForkResult::Parent { child } => Some(child.as_raw()),
         ForkResult::Child => None,
     })
 }
 
-/// Runs `child` in a new process, which starts with every signal blocked and never returns to the caller's loop.
-pub fn spawn(child: impl FnOnce() -> u8) -> io::Result<i32> {
+/// Runs `child` in a new process, which keeps none of the parent's handlers or descriptors but stdio and `kept`.
+///
+/// # Safety
+/// As for [`start_afresh`].
+pub unsafe fn spawn_clean(kept: &[RawFd], child: impl FnOnce() -> u8) -> io::Result<i32> {
     let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
     let forked = fork();
     if let Ok(None) = forked {
-        exit(child());
+        // SAFETY: the caller vouches for `child`.
+        unsafe { start_afresh(kept, child) };
     }
     mask.thread_set_mask()?;
     Ok(forked?.expect("the child has exited"))
 }
 
-/// Like [`spawn`], for a child that keeps none of the parent's descriptors or handlers but stdio and `kept`.
-pub fn spawn_clean(kept: &[RawFd], child: impl FnOnce() -> u8) -> io::Result<i32> {
-    spawn(|| start_afresh(kept, child))
-}
-
 /// Leaves the caller behind for good, with its descriptors and handlers, and runs `rest` in its place.
-pub fn start_afresh(kept: &[RawFd], rest: impl FnOnce() -> u8) -> ! {
+///
+/// # Safety
+/// Of the descriptors that are open now, `rest` must neither use nor drop any but stdio and `kept`.
+pub unsafe fn start_afresh(kept: &[RawFd], rest: impl FnOnce() -> u8) -> ! {
+    thread::assert_alone();
     signal::reset_all();
-    fd::close_others(&mut kept.to_vec());
+    // SAFETY: this never returns to the owners, and `rest` leaves them alone.
+    unsafe { fd::close_others(&mut kept.to_vec()) };
     exit(rest())
 }
 
@@ -96,6 +101,25 @@ pub fn reap(or_stopped: bool) -> Option<(i32, ExitStatus)> {
     wait_for(-1, libc::WNOHANG | if or_stopped { libc::WUNTRACED } else { 0 })
 }
 
+/// The pid of a child that has ended, which is left to be collected.
+pub fn peek_ended() -> Option<i32> {
+    peek_children(libc::P_ALL, 0).ok().filter(|&pid| pid > 0)
+}
+
+pub(super) fn has_child_in_group(group: Pid) -> bool {
+    peek_children(libc::P_PGID, group.as_raw()).is_ok()
+}
+
+/// Gives the pid of one that has ended, 0 if all are running, and an error if there are none.
+fn peek_children(kind: libc::idtype_t, id: i32) -> io::Result<i32> {
+    // SAFETY: zeroes are a valid `siginfo_t`, and the pointer is to a live one.
+    unsafe {
+        let mut info: libc::siginfo_t = std::mem::zeroed();
+        super::check(libc::waitid(kind, id as _, &mut info, libc::WEXITED | libc::WNOHANG | libc::WNOWAIT))?;
+        Ok(info.si_pid())
+    }
+}
+
 pub fn wait(pid: i32) -> Option<ExitStatus> {
     wait_for(pid, 0).map(|(_, status)| status)
 }
@@ -120,7 +144,15 @@ pub fn adopt_orphans() {
     let _ = nix::sys::prctl::set_child_subreaper(true);
 }
 
-pub fn signal_when_orphaned(signal: Signal) {
+/// The kernel's id of the calling thread, where a signal can be sent to one.
+pub(super) fn thread_id() -> i32 {
+    #[cfg(target_os = "linux")]
+    return nix::unistd::gettid().as_raw();
+    #[cfg(not(target_os = "linux"))]
+    return 0;
+}
+
+pub(super) fn signal_when_orphaned(signal: Signal) {
     #[cfg(target_os = "linux")]
     let _ = nix::sys::prctl::set_pdeathsig(signal);
     #[cfg(not(target_os = "linux"))]
@@ -196,10 +228,22 @@ impl Process {
         }
     }
 
-    /// Signals the process and the group that it leads. The group's number is safe to use while the process exists.
+    /// Signals one thread. The kernel refuses an id that belongs to another process.
+    pub fn signal_thread(&self, thread: i32, signal: Signal) {
+        if self.signal(None) {
+            #[cfg(target_os = "linux")]
+            // SAFETY: a plain system call.
+            let _ = unsafe { libc::syscall(libc::SYS_tgkill, self.pid, thread, signal as i32) };
+            // Other kernels prefer the thread that waits for the signal.
+            #[cfg(not(target_os = "linux"))]
+            let _ = (thread, self.signal(signal));
+        }
+    }
+
+    /// Signals a worker and its request's subprocesses. Its pid is safe to use while the process exists.
     pub fn signal_group(&self, signal: Signal) {
         if self.signal(None) {
-            let _ = killpg(Pid::from_raw(self.pid), signal);
+            group::signal_group_of(self.pid, signal);
             self.signal(signal);
         }
     }
@@ -212,30 +256,4 @@ fn field(path: &str, name: &str) -> io::Result<i32> {
     let line = text.split(|&byte| byte == b'\n').find(|line| line.starts_with(name.as_bytes()));
     let number = line.and_then(|line| str::from_utf8(line).ok()?.split_whitespace().last()?.parse().ok());
     number.ok_or_else(|| nix::Error::ESRCH.into())
-}
-
-/// Replaces or extends the environment. The caller must have one thread.
-pub fn set_environment(clear: bool, entries: &[(String, String)]) {
-    if clear {
-        std::env::vars_os().for_each(|(name, _)| remove_variable(name));
-    }
-    for (name, value) in entries {
-        set_variable(name, value);
-    }
-}
-
-/// The caller must have one thread. Names and values that no environment can hold are passed over.
-pub fn set_variable(name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) {
-    if let (Ok(name), Ok(value)) = (CString::new(name.as_ref().as_bytes()), CString::new(value.as_ref().as_bytes())) {
-        // SAFETY: both are C strings, and no other thread reads the environment.
-        unsafe { libc::setenv(name.as_ptr(), value.as_ptr(), 1) };
-    }
-}
-
-/// The caller must have one thread.
-pub fn remove_variable(name: impl AsRef<OsStr>) {
-    if let Ok(name) = CString::new(name.as_ref().as_bytes()) {
-        // SAFETY: it is a C string, and no other thread reads the environment.
-        unsafe { libc::unsetenv(name.as_ptr()) };
-    }
 }

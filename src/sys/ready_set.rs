@@ -48,7 +48,7 @@ impl ReadySet {
         let _ = self.epoll.delete(fd);
     }
 
-    /// Waits for one event, or for the `WAKE` signal. The kernel wakes the waiter that came last.
+    /// Waits for one event or for a signal, with none blocked. The kernel wakes the waiter that came last.
     pub fn wait(&self) -> Option<Ready> {
         let mut event = EpollEvent::empty();
         // SAFETY: there is room for one event, whose wrapper is transparent, and the mask is a live value.
@@ -83,7 +83,7 @@ impl From<&EpollEvent> for Ready {
 
 impl From<OwnedFd> for ReadySet {
     fn from(fd: OwnedFd) -> Self {
-        Self { epoll: Epoll(fd), mask_while_waiting: super::signal::attended() }
+        Self { epoll: Epoll(fd), mask_while_waiting: SigSet::empty() }
     }
 }
 

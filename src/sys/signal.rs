@@ -1,57 +1,94 @@
-//! Signal dispositions and masks of managers and workers.
+//! Signal dispositions and masks.
+//!
+//! A subprocess inherits blocked and ignored signals, but no handlers. So a thread that runs PHP or starts programs
+//! blocks and ignores nothing, and catches what it must survive.
 
 use std::os::fd::BorrowedFd;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicI32, AtomicUsize};
 use std::time::Duration;
 
+use nix::errno::Errno;
+use nix::sys::pthread::{Pthread, pthread_self};
 use nix::sys::select::{FdSet, pselect};
-pub use nix::sys::signal::Signal;
-use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, SigmaskHow, kill, raise, sigaction};
+use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigmaskHow, raise, sigaction};
+pub use nix::sys::signal::{SigSet, Signal};
 use nix::sys::time::TimeSpec;
 use nix::unistd::getpid;
 
-/// Ends an idle worker's wait on its pool's ready set.
-pub const WAKE: Signal = Signal::SIGURG;
-/// Tells a worker's second thread to look at its orders.
-pub const ATTENTION: Signal = Signal::SIGWINCH;
-
 /// What operators and service managers send to every process at once. The master alone acts on them.
-const FROM_OUTSIDE: [Signal; 6] =
+pub(super) const FROM_OUTSIDE: [Signal; 6] =
     [Signal::SIGTERM, Signal::SIGQUIT, Signal::SIGINT, Signal::SIGHUP, Signal::SIGUSR1, Signal::SIGUSR2];
 
-static MISSED: AtomicU64 = AtomicU64::new(0);
-static LAST_WORDS: OnceLock<(i32, fn())> = OnceLock::new();
+/// The process that the handlers are meant for. A script's forked child has them too.
+static OWNER: AtomicI32 = AtomicI32::new(0);
+static MAIN_THREAD: AtomicUsize = AtomicUsize::new(0);
+/// The thread that waits for signals from outside, or 0 where they are dropped.
+static SIGNAL_THREAD: AtomicUsize = AtomicUsize::new(0);
 
-fn install(signal: Signal, handler: SigHandler, flags: SaFlags) {
-    // SAFETY: every handler in this file is async-signal-safe.
+/// # Safety
+/// A handler must be async-signal-safe.
+pub(super) unsafe fn install(signal: Signal, handler: SigHandler, flags: SaFlags) {
+    // SAFETY: the caller vouches for the handler.
     let _ = unsafe { sigaction(signal, &SigAction::new(handler, flags, SigSet::empty())) };
+}
+
+pub(super) fn set_default(signal: Signal) {
+    // SAFETY: it is no handler.
+    unsafe { install(signal, SigHandler::SigDfl, SaFlags::empty()) };
+}
+
+/// For a handler: the signal then does what it would have done without one.
+pub(super) fn take_default_action(number: i32) {
+    if let Ok(signal) = Signal::try_from(number) {
+        set_default(signal);
+        let _ = raise(signal);
+    }
+}
+
+pub(super) fn owns_handlers() -> bool {
+    OWNER.load(SeqCst) == getpid().as_raw()
+}
+
+fn send_to_thread(thread: &AtomicUsize, number: i32) {
+    let errno = Errno::last();
+    if let thread @ 1.. = thread.load(SeqCst) {
+        // SAFETY: both of the stored threads last as long as their process.
+        unsafe { libc::pthread_kill(thread as Pthread, number) };
+    }
+    errno.set();
+}
+
+/// The kernel may pick an extension's thread for a signal. This passes it on then, and says whether it did.
+pub(super) fn pass_to_main_thread(number: i32) -> bool {
+    let is_astray = pthread_self() as usize != MAIN_THREAD.load(SeqCst) && owns_handlers();
+    if is_astray {
+        send_to_thread(&MAIN_THREAD, number);
+    }
+    is_astray
 }
 
 extern "C" fn do_nothing(_: i32) {}
 
-extern "C" fn note_missed(number: i32) {
-    MISSED.fetch_or(1 << number, Ordering::Relaxed);
+extern "C" fn interrupt_main_thread(number: i32) {
+    pass_to_main_thread(number);
 }
 
-extern "C" fn crash(number: i32) {
-    say_last_words();
-    // The handler was reset on entry, so this ends the process with the true cause.
-    let _ = Signal::try_from(number).map(raise);
+extern "C" fn on_outside_signal(number: i32) {
+    if owns_handlers() { send_to_thread(&SIGNAL_THREAD, number) } else { take_default_action(number) }
 }
 
 /// Makes `signal` interrupt a system call and do nothing else.
 pub fn only_interrupt(signal: Signal) {
-    install(signal, SigHandler::Handler(do_nothing), SaFlags::empty());
+    // SAFETY: the handler does nothing.
+    unsafe { install(signal, SigHandler::Handler(do_nothing), SaFlags::empty()) };
 }
 
 /// The default action for every signal but SIGPIPE, and none blocked but those from outside.
 pub(super) fn reset_all() {
     interrupt_every(Duration::ZERO);
     hold_outside_signals();
-    for signal in Signal::iterator().filter(|&signal| signal != Signal::SIGPIPE) {
-        install(signal, SigHandler::SigDfl, SaFlags::empty());
-    }
+    Signal::iterator().filter(|&signal| signal != Signal::SIGPIPE).for_each(set_default);
     let _ = SigSet::from_iter(FROM_OUTSIDE).thread_set_mask();
 }
 
@@ -65,7 +102,13 @@ pub fn hold_for_master() {
     let _ = SigSet::from_iter([Signal::SIGHUP, Signal::SIGUSR1, Signal::SIGUSR2]).thread_block();
 }
 
-/// Waits for a signal from outside or for SIGCHLD.
+/// Holds back the signals from outside and SIGCHLD, for [`wait_for_any`].
+pub fn hold_outside_and_child_signals() {
+    // SAFETY: the handler is async-signal-safe.
+    unsafe { install(Signal::SIGCHLD, SigHandler::Handler(interrupt_main_thread), SaFlags::empty()) };
+    let _ = (SigSet::from_iter(FROM_OUTSIDE) | Signal::SIGCHLD).thread_set_mask();
+}
+
 pub fn wait_for_any() -> Option<Signal> {
     (SigSet::from_iter(FROM_OUTSIDE) | Signal::SIGCHLD).wait().ok()
 }
@@ -79,71 +122,40 @@ pub fn wait_for_order_or_child(channel: BorrowedFd, timeout: Option<Duration>) {
     let mut readable = FdSet::new();
     readable.insert(channel);
     let timeout = timeout.map(TimeSpec::from_duration);
-    let _ = pselect(None, &mut readable, None, None, timeout.as_ref(), &SigSet::from_iter(FROM_OUTSIDE));
+    let _ = pselect(None, &mut readable, None, None, timeout.as_ref(), &SigSet::empty());
 }
 
-pub fn become_manager() {
-    only_interrupt(Signal::SIGCHLD);
-    let _ = SigSet::from_iter(FROM_OUTSIDE.into_iter().chain([Signal::SIGCHLD])).thread_set_mask();
-}
-
-/// What a worker's second thread waits for. The first has them blocked, so that none cuts a script's sleep short.
-pub fn attended() -> SigSet {
-    SigSet::from_iter(FROM_OUTSIDE.into_iter().chain([ATTENTION]))
-}
-
-/// Sets up a worker's signals. `last_words` runs when it crashes, and must be async-signal-safe.
-pub fn become_worker(last_words: fn()) {
-    extern "C" fn in_forked_child() {
-        attended().iter().for_each(|signal| install(signal, SigHandler::SigDfl, SaFlags::empty()));
-        #[cfg(target_os = "linux")]
-        super::cpu_limit::forget_ticks();
-        unblock_all();
+/// Makes this process survive the signals from outside, with none blocked.
+pub fn catch_outside_signals() {
+    OWNER.store(getpid().as_raw(), SeqCst);
+    MAIN_THREAD.store(pthread_self() as usize, SeqCst);
+    for signal in FROM_OUTSIDE {
+        // SAFETY: the handler is async-signal-safe.
+        unsafe { install(signal, SigHandler::Handler(on_outside_signal), SaFlags::SA_RESTART) };
     }
-
-    let _ = LAST_WORDS.set((getpid().as_raw(), last_words));
-    install(Signal::SIGCHLD, SigHandler::SigDfl, SaFlags::empty());
-    for signal in [Signal::SIGSEGV, Signal::SIGBUS, Signal::SIGABRT, Signal::SIGILL, Signal::SIGFPE, Signal::SIGSYS] {
-        // The alternate stack, which a stack overflow needs, is the one that Rust's runtime set up.
-        install(signal, SigHandler::Handler(crash), SaFlags::SA_ONSTACK | SaFlags::SA_RESETHAND);
-    }
-    let blocked = attended() | WAKE;
-    blocked.iter().for_each(|signal| install(signal, SigHandler::Handler(note_missed), SaFlags::SA_RESTART));
-    let _ = blocked.thread_set_mask();
-    // SAFETY: the handler is async-signal-safe.
-    unsafe { libc::pthread_atfork(None, None, Some(in_forked_child)) };
+    unblock_all();
 }
 
-/// Does nothing in a worker's subprocess, which must not answer its parent's request.
-pub fn say_last_words() {
-    if let Some((_, last_words)) = LAST_WORDS.get().filter(|(pid, _)| *pid == getpid().as_raw()) {
-        last_words();
-    }
+/// Has the signals from outside passed on to the calling thread, which must block them and never end.
+pub(super) fn receive_outside_signals_here() {
+    SIGNAL_THREAD.store(pthread_self() as usize, SeqCst);
 }
 
-/// Runs a call that starts a subprocess, which inherits the mask. Signals that come meanwhile are sent again.
-pub fn with_none_blocked<T>(call: impl FnOnce() -> T) -> T {
-    if LAST_WORDS.get().is_none() {
-        return call();
-    }
-    let mask = SigSet::empty().thread_swap_mask(SigmaskHow::SIG_SETMASK);
-    let result = call();
-    let errno = nix::errno::Errno::last();
-    let _ = mask.map(|mask| mask.thread_set_mask());
-    let missed = MISSED.swap(0, Ordering::Relaxed);
-    for signal in attended().iter().filter(|&signal| missed & (1 << signal as i32) != 0) {
-        let _ = kill(getpid(), signal);
-    }
-    errno.set();
-    result
+fn is_caught_by_us(signal: Signal) -> bool {
+    let mut action = std::mem::MaybeUninit::<libc::sigaction>::zeroed();
+    // SAFETY: it only reads the action, and zeroes are a valid one.
+    let action = unsafe {
+        libc::sigaction(signal as i32, std::ptr::null(), action.as_mut_ptr());
+        action.assume_init()
+    };
+    action.sa_sigaction == on_outside_signal as extern "C" fn(i32) as usize
 }
 
-/// Starts a thread that no signal is ever delivered to.
-pub fn spawn_deaf_thread(body: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
-    let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-    let thread = std::thread::Builder::new().stack_size(256 * 1024).spawn(body);
-    mask.thread_set_mask()?;
-    thread.map(drop)
+/// Leaves the signals from outside to the signal thread, for a wait that a handler would cut short. Gives the mask to
+/// set afterwards. `may_be_taken` says that a script may have its own handler for some, which should then interrupt it.
+pub fn shield_from_outside(may_be_taken: bool) -> SigSet {
+    let ours = FROM_OUTSIDE.into_iter().filter(|&signal| !may_be_taken || is_caught_by_us(signal));
+    SigSet::from_iter(ours).thread_swap_mask(SigmaskHow::SIG_BLOCK).unwrap_or(SigSet::empty())
 }
 
 /// Has SIGALRM interrupt whatever call this process is in, at this interval. Zero turns that off.

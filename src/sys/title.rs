@@ -27,9 +27,12 @@ mod imp {
     };
 
     /// Moves every string out of the area, and leaves the pointers to them working.
-    fn vacate() -> (usize, usize) {
+    ///
+    /// # Safety
+    /// There must be one thread.
+    unsafe fn vacate() -> (usize, usize) {
         // SAFETY: argv and environ are null-ended lists of C strings. The kernel laid the original ones out side
-        // by side, followed by the null-ended list of the original environment. There is one thread.
+        // by side, followed by the null-ended list of the original environment.
         unsafe {
             let argv = ARGV.load(Ordering::Relaxed);
             let (start, mut end) = (*argv, *argv);
@@ -58,8 +61,11 @@ mod imp {
         }
     }
 
-    pub fn set(title: &str) {
-        let &(start, length) = AREA.get_or_init(vacate);
+    /// # Safety
+    /// There must be one thread.
+    pub unsafe fn set(title: &str) {
+        // SAFETY: the caller vouches for it.
+        let &(start, length) = AREA.get_or_init(|| unsafe { vacate() });
         // SAFETY: `vacate` left nothing else pointing into the area.
         let area =
             unsafe { std::slice::from_raw_parts_mut(std::ptr::with_exposed_provenance_mut::<u8>(start), length) };
@@ -71,10 +77,14 @@ mod imp {
     }
 }
 
-/// Sets the title, and wipes the starting environment from /proc/PID/environ. The caller must have one thread.
+/// Sets the title, and wipes the starting environment from /proc/PID/environ. Panics beside a second thread.
 pub fn set(title: &str) {
+    super::thread::assert_alone();
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    imp::set(title);
+    // SAFETY: that has just been checked.
+    unsafe {
+        imp::set(title)
+    };
     #[cfg(not(all(target_os = "linux", target_env = "gnu")))]
     let _ = title;
 }

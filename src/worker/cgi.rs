@@ -12,7 +12,7 @@ use super::relay::{self, Outcome, Outlet, Program, Progress};
 use super::script::{self, Rules, as_path};
 use super::{Worker, wait_readable};
 use crate::fastcgi::Params;
-use crate::sys::{self, fd, signal};
+use crate::sys::{self, fd};
 
 /// Variables by which a loader, shell or interpreter can be made to run other code, or to use a proxy.
 const BARRED_PREFIXES: [&str; 12] =
@@ -45,6 +45,9 @@ const BARRED_NAMES: [&str; 22] = [
 pub fn serve(worker: &mut Worker) {
     let mut buffer = vec![0; 2 * relay::CHUNK];
     while worker.next_job().is_some() {
+        if !relay::measure_body(&mut worker.exchange) {
+            continue;
+        }
         match start(worker) {
             Ok(child) => {
                 let mut running = Running { child, buffer: &mut buffer, has_output: false };
@@ -59,11 +62,7 @@ pub fn serve(worker: &mut Worker) {
                     running.wait();
                 }
             }
-            Err((status, complaint)) => {
-                let page = format!("Status: {status}\r\nContent-Type: text/plain\r\n\r\n{status}\n");
-                worker.exchange.relay_output(page.as_bytes());
-                worker.exchange.write_error(complaint.as_bytes());
-            }
+            Err((status, complaint)) => relay::refuse(&mut worker.exchange, status, &complaint),
         }
     }
 }
@@ -86,8 +85,8 @@ fn start(worker: &mut Worker) -> Result<Child, (&'static str, String)> {
         command.stdin(Stdio::piped());
     }
     worker.exchange.describe(path.as_os_str().as_bytes(), b"");
-    let spawned = signal::with_none_blocked(|| command.spawn());
-    let child = spawned.and_then(|child| child.stdin.as_ref().map_or(Ok(()), fd::set_nonblocking).map(|()| child));
+    let child =
+        command.spawn().and_then(|child| child.stdin.as_ref().map_or(Ok(()), fd::set_nonblocking).map(|()| child));
     child.map_err(|error| {
         let status = if error.kind() == io::ErrorKind::PermissionDenied { FORBIDDEN } else { "502 Bad Gateway" };
         (status, format!("cannot run {}: {}", path.display(), sys::describe(&error)))

@@ -17,7 +17,7 @@ use super::relay::{self, Outcome, Outlet, Program, Progress};
 use super::{Exchange, Worker, script, wait_readable};
 use crate::fastcgi::record::{self, HEADER_LENGTH, Header};
 use crate::sys::time::Moment;
-use crate::sys::{self, Context, fd, process, signal, socket, would_block};
+use crate::sys::{self, Context, fd, process, socket, would_block};
 
 const ID: u16 = 1;
 /// A program that lives this long counts as started, even if it does not answer GET_VALUES.
@@ -35,6 +35,9 @@ pub fn serve(worker: &mut Worker, command: &[String]) -> Result<(), String> {
         if let Err(complaint) = script::check_extension(&worker.pool.limit_extensions, script) {
             exchange.relay_output(b"Status: 403 Forbidden\r\nContent-Type: text/plain\r\n\r\nAccess denied.\n");
             exchange.write_error(complaint.as_bytes());
+            continue;
+        }
+        if !relay::measure_body(exchange) {
             continue;
         }
         let stream = backend.connect()?;
@@ -91,8 +94,8 @@ fn spawn(command: &[String], listener: &UnixListener) -> Result<Child, String> {
     let (program, arguments) = command.split_first().ok_or("worker.command is empty")?;
     let mut command = Command::new(program);
     process::end_with_parent(command.args(arguments));
-    let spawn = || command.stdin(OwnedFd::from(listener.try_clone()?)).spawn();
-    signal::with_none_blocked(spawn).context(|| format!("cannot run {program}"))
+    let spawned = listener.try_clone().and_then(|listener| command.stdin(OwnedFd::from(listener)).spawn());
+    spawned.context(|| format!("cannot run {program}"))
 }
 
 impl<'a> Backend<'a> {

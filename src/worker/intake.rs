@@ -12,6 +12,7 @@ use super::copies::Copies;
 use super::exchange::{Arrival, Connection, Origin};
 use super::{Job, Worker};
 use crate::config::Level;
+use crate::fastcgi::BodyLength;
 use crate::ipc::board::{Board, Slot};
 use crate::ipc::seat::Presence;
 use crate::ipc::{Adoption, Fate, Order, Payload, Report};
@@ -20,7 +21,7 @@ use crate::status::ExitReason;
 use crate::sys::memory::Shared;
 use crate::sys::ready_set::{Ready, ReadySet};
 use crate::sys::time::Moment;
-use crate::sys::{self, socket};
+use crate::sys::{self, socket, worker_signal};
 
 /// How long a new connection may hold the worker that accepted it without a request. Most that ask to be kept
 /// close within this time, and sharing those would cost more than their request.
@@ -115,9 +116,10 @@ impl Worker {
         }
         let ready = match &self.direct {
             _ if self.seat.must_retire() => None,
-            Some(direct) if place == Presence::OnReadySet => {
-                direct.board.is_open().then(|| direct.set.wait()).flatten()
-            }
+            Some(direct) if place == Presence::OnReadySet => worker_signal::wakeable(|| {
+                let is_undisturbed = self.seat.presence() == place && !self.seat.must_retire();
+                if is_undisturbed && direct.board.is_open() { direct.set.wait() } else { None }
+            }),
             _ => return Woken::ByMaster,
         };
         match (self.seat.change_presence(place, Presence::Busy), ready) {
@@ -238,7 +240,8 @@ impl Worker {
 
     /// Each piece of a body would wake another idle worker for nothing.
     fn mute_if_large(&mut self) {
-        let is_large = self.exchange.body_left() >= LARGE_BODY;
+        let is_large =
+            matches!(self.exchange.coming_body(), Some(BodyLength::Exactly(LARGE_BODY..) | BodyLength::Unknown));
         if let Some(connection) = self.exchange.connection.as_mut().filter(|_| is_large)
             && let Origin::Kept(slot) = connection.origin
         {
@@ -290,7 +293,7 @@ impl Worker {
             connection.hung_up |= direct.board.has_hung_up(slot);
             return false;
         }
-        self.exchange.detach().map(|connection| direct.copies.put(slot, connection.fd)).is_some()
+        self.exchange.detach().map(|connection| direct.copies.put(slot, connection.fd.withdraw())).is_some()
     }
 
     pub(super) fn give_up_connection(&mut self) {
@@ -324,7 +327,7 @@ impl Worker {
                 }
             }
         };
-        let fd = self.exchange.detach()?.fd;
+        let fd = self.exchange.detach()?.fd.withdraw();
         if let (Some(slot), Some(direct), true) = (slot, &mut self.direct, is_kept) {
             direct.copies.put(slot, if report.is_some() { fd } else { direct.copies.place(fd) });
         }

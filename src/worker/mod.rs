@@ -3,7 +3,6 @@
 //! The loop is pulled, not pushed: whatever runs the requests calls [`Worker::next_job`], because a resident script
 //! has to stay on the stack between them.
 
-mod attendant;
 pub mod cgi;
 mod copies;
 mod exchange;
@@ -12,6 +11,7 @@ mod intake;
 mod record;
 mod relay;
 pub mod script;
+mod signal_thread;
 mod tasks;
 
 use std::io::{self, Write};
@@ -20,20 +20,24 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
-use nix::unistd::{Pid, setpgid};
 use serde::de::DeserializeOwned;
 
 pub use self::exchange::{Exchange, Unread};
 use self::intake::Direct;
 use self::record::Recorder;
+use self::signal_thread::SignalThread;
 use crate::config::{Kind, Level, Pool};
 use crate::ipc::seat::Seat;
 use crate::ipc::{Assignment, Channel, Payload, Report, Status};
 use crate::log::line::{FLUSH_MARK, Frame};
 use crate::status::{ExitReason, PhpHeaders, Route};
+use crate::sys::group::RequestGroup;
 use crate::sys::memory::{Gauge, Shared};
 use crate::sys::time::Moment;
-use crate::sys::{self, Context, signal};
+use crate::sys::{self, Context, worker_signal};
+
+/// No subprocess can be started in less time, so lighter requests are spared the system calls that look for one.
+const SHORTEST_SPAWN: Duration = Duration::from_micros(40);
 
 /// Reads the running script's stack from another thread: up to so many frames, and whether it could read them all.
 pub type Tracer = fn(usize) -> (Vec<Frame>, bool);
@@ -42,6 +46,11 @@ pub type Tracer = fn(usize) -> (Vec<Frame>, bool);
 pub trait Engine {
     /// Serves until [`Worker::next_job`] gives nothing more. An error says why the worker could not go on.
     fn run(&mut self, worker: &mut Worker) -> Result<(), String>;
+
+    /// What it adds to the environment of a pool's workers.
+    fn variables(&self, _: &Pool) -> Vec<(&'static str, &'static str)> {
+        Vec::new()
+    }
 
     fn tracer(&self) -> Option<Tracer> {
         None
@@ -79,19 +88,25 @@ pub struct Worker {
     recorder: Recorder,
     headers: PhpHeaders,
     gauge: Option<Gauge>,
+    group: RequestGroup,
     requests_left: Option<u64>,
     booted: bool,
     in_job: bool,
     has_tasks: bool,
     leaving: Option<ExitReason>,
+    has_taken_leave: bool,
 }
 
 /// The life of a worker, from the fork on. Returns its exit code.
 pub fn main(channel: OwnedFd, inheritance: Inheritance, engine: &mut dyn Engine) -> u8 {
     let link: &'static Channel = Box::leak(Box::new(Channel::blocking(channel)));
-    let outcome = Worker::new(link, inheritance, engine.tracer()).and_then(|mut worker| {
+    let outcome = Worker::new(link, inheritance, engine).and_then(|mut worker| {
         let outcome = engine.run(&mut worker);
-        worker.leave(outcome.is_ok());
+        if outcome.is_ok() {
+            worker.take_leave();
+        } else {
+            worker.fail();
+        }
         if outcome.is_ok() && worker.pool.kind == Kind::Php && worker.seat.requests.load(SeqCst) == 0 {
             // It has nothing to flush, and PHP's shutdown would copy most of the pages that it shares.
             sys::process::exit(0);
@@ -107,16 +122,14 @@ pub fn main(channel: OwnedFd, inheritance: Inheritance, engine: &mut dyn Engine)
 }
 
 impl Worker {
-    fn new(link: &'static Channel, inheritance: Inheritance, tracer: Option<Tracer>) -> Result<Self, String> {
-        // A group of its own lets the master end the worker together with its subprocesses.
-        setpgid(Pid::from_raw(0), Pid::from_raw(0)).context(|| "cannot start a process group".into())?;
-        signal::become_worker(attendant::answer_crash);
+    fn new(link: &'static Channel, inheritance: Inheritance, engine: &dyn Engine) -> Result<Self, String> {
         let (assignment, fds) = link.receive::<Assignment>().context(|| "cannot read the assignment".into())?;
         let Assignment { serial, pool, max_requests, direct, log_format, log_limit } = assignment;
         sys::title::set(&format!("{}: pool {}", inheritance.title, pool.name));
         if !inheritance.settled {
             crate::rights::settle(pool.chdir.as_deref(), pool.clear_env, &pool.env)?;
         }
+        engine.variables(&pool).into_iter().for_each(|(name, value)| sys::environment::set(name, value));
 
         let mut fds = fds.into_iter();
         let mut take = || fds.next().ok_or(io::Error::from(nix::Error::EMFILE));
@@ -125,7 +138,8 @@ impl Worker {
             let journal = pool.access_log.as_ref().map(|_| take()).transpose()?;
             let place = inheritance.listener_place.filter(|_| direct);
             let direct = place.map(|place| Direct::new(place, take()?, take()?, take()?)).transpose()?;
-            attendant::start(link, seat, direct.as_ref().map(Direct::listener), tracer, pool.trace_depth)?;
+            let listener = direct.as_ref().map(Direct::listener);
+            SignalThread { link, seat, listener, tracer: engine.tracer(), trace_depth: pool.trace_depth }.start()?;
             io::Result::Ok((seat, journal, direct))
         };
         let (seat, journal, direct) = { equip }().context(|| "cannot set up the worker".into())?;
@@ -134,11 +148,13 @@ impl Worker {
             recorder: Recorder::new(&pool, journal, inheritance.zone, log_format)?,
             headers: inheritance.headers,
             gauge: None,
+            group: RequestGroup::enter(),
             requests_left: max_requests,
             booted: false,
             in_job: false,
             has_tasks: false,
             leaving: None,
+            has_taken_leave: false,
             pool,
             log_limit,
             serial,
@@ -151,11 +167,15 @@ impl Worker {
     /// Ends the last job and waits for another. `None` means that the worker should exit.
     pub fn next_job(&mut self) -> Option<Job> {
         if !std::mem::replace(&mut self.booted, true) {
+            self.leave_subprocesses();
             self.gauge = self.ask::<()>(&Report::Ready, &[]).and_then(|((), mut fds)| Some(Gauge(fds.pop()?.into())));
         }
         loop {
             self.end_job();
-            let (job, since) = self.take_job()?;
+            let Some((job, since)) = self.take_job() else {
+                self.take_leave();
+                return None;
+            };
             self.begin_job(&job, since);
             let route = matches!(job, Job::Request).then(|| Route::of(&self.exchange.params, &self.pool.status, false));
             match route.flatten() {
@@ -173,17 +193,30 @@ impl Worker {
         self.recorder.begin(self.seat, &self.exchange, since);
     }
 
+    /// Lets what the work so far has started outlive this worker. A FastCGI program belongs to it, and stays.
+    fn leave_subprocesses(&mut self) {
+        if !matches!(self.pool.kind, Kind::Fastcgi { .. }) {
+            self.group.leave_if_used();
+        }
+    }
+
     fn end_job(&mut self) {
+        if worker_signal::is_forked_child() {
+            // The request and the connection are its parent's.
+            sys::process::exit(0);
+        }
         if !std::mem::take(&mut self.in_job) {
             return;
         }
-        self.exchange.discard_body();
         // The last write can give the core to the client, and that is no part of the request's time.
         let now = Moment::now();
         self.recorder.end(self.seat, &self.pool, &self.exchange, now);
         self.exchange.end_reply();
         if !self.seat.end(now) {
-            attendant::wait_to_be_killed();
+            signal_thread::wait_to_be_killed();
+        }
+        if now - self.started() >= SHORTEST_SPAWN {
+            self.leave_subprocesses();
         }
         if self.pool.output.catch {
             self.end_captured_line();
@@ -210,7 +243,6 @@ impl Worker {
     pub fn finish_early(&mut self) -> bool {
         let open = self.exchange.is_open();
         self.seat.mark_finishing();
-        self.exchange.discard_body();
         self.exchange.end_reply();
         self.seat.outcome.store(self.exchange.status.unwrap_or(200).into(), SeqCst);
         self.give_up_connection();
@@ -226,15 +258,20 @@ impl Worker {
         self.leaving = Some(ExitReason::Ended);
     }
 
-    fn leave(&mut self, in_order: bool) {
-        if !in_order {
-            self.exchange.fail();
-        }
+    /// Ends the last job and says that no other will follow. The master then allows only a short time for the exit.
+    pub fn take_leave(&mut self) {
         self.end_job();
         self.give_up_connection();
-        if self.booted && in_order {
-            self.tell(&Report::Leaving(self.leaving.unwrap_or(ExitReason::Ended)));
+        if self.booted && !std::mem::replace(&mut self.has_taken_leave, true) {
+            let reason = *self.leaving.get_or_insert(ExitReason::Ended);
+            self.tell(&Report::Leaving(reason));
         }
+    }
+
+    fn fail(&mut self) {
+        self.exchange.fail();
+        self.end_job();
+        self.give_up_connection();
     }
 
     fn serve_status(&mut self, route: Route) {

@@ -1,14 +1,15 @@
 //! Moves a request's body to another program and that program's output back, both at once and in constant memory.
 
 use std::io::{self, Read, Seek, Write};
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::time::Duration;
 
 use tempfile::SpooledTempFile;
 
 use super::{Exchange, Unread};
+use crate::fastcgi::BodyLength;
 use crate::sys::time::Moment;
-use crate::sys::{fd, would_block};
+use crate::sys::{describe, fd, would_block};
 
 pub const CHUNK: usize = 32 * 1024;
 /// The longest that a program's exit goes unnoticed.
@@ -90,6 +91,33 @@ pub trait Program {
     fn check_alive(&mut self) -> Progress;
 }
 
+/// Programs go by `CONTENT_LENGTH`, so a body that came without one is measured first. False if it was refused.
+pub fn measure_body(exchange: &mut Exchange) -> bool {
+    if exchange.coming_body() != Some(BodyLength::Unknown) {
+        return true;
+    }
+    let directory = std::env::temp_dir();
+    let (status, complaint) = match exchange.measure_body(MAX_HELD as u64, &directory) {
+        Err(error) => {
+            let complaint = format!("cannot keep the request body in {}: {}", directory.display(), describe(&error));
+            ("502 Bad Gateway", complaint)
+        }
+        Ok(()) if exchange.is_cut_short() => ("400 Bad Request", "the request body is incomplete".into()),
+        Ok(()) if exchange.coming_body().is_some() => {
+            ("413 Content Too Large", format!("a request body without a length exceeds {MAX_HELD} bytes"))
+        }
+        Ok(()) => return true,
+    };
+    refuse(exchange, status, &complaint);
+    false
+}
+
+/// Replies in the program's place.
+pub fn refuse(exchange: &mut Exchange, status: &str, complaint: &str) {
+    exchange.relay_output(format!("Status: {status}\r\nContent-Type: text/plain\r\n\r\n{status}\n").as_bytes());
+    exchange.write_error(complaint.as_bytes());
+}
+
 /// `input` goes to the program ahead of the body.
 pub fn relay(
     exchange: &mut Exchange,
@@ -137,7 +165,7 @@ pub fn relay(
 
         let entry = |fd, events| libc::pollfd { fd, events, revents: 0 };
         let client = outlet.exchange.connection.as_ref().filter(|_| wants_body);
-        let client = client.map_or(-1, |connection| connection.fd.as_raw_fd());
+        let client = client.map_or(-1, |connection| connection.fd.as_fd().as_raw_fd());
         let writer = if input.is_empty() { -1 } else { program.input_fd() };
         let has_more = input.is_empty() && !body_ended && !wants_body;
         let [output, errors] = program.output_fds().map(|fd| entry(fd, libc::POLLIN));

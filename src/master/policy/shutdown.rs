@@ -6,6 +6,8 @@ use crate::sys::time::Moment;
 
 /// The time between TERM and KILL, and between KILL and giving up on a process that even that does not end.
 pub const LAST_CHANCE: Duration = Duration::from_secs(1);
+/// How far apart the copies of one signal may come, when it goes to every process or is passed on.
+pub const ECHO_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Shutdown {

@@ -7,7 +7,6 @@
 #include <zend_exceptions.h>
 
 static zend_class_entry *task_exception;
-static bool in_callback;
 
 void register_task_exception(void)
 {
@@ -15,7 +14,7 @@ void register_task_exception(void)
 	zend_class_entry entry;
 	INIT_CLASS_ENTRY(entry, "FpmTaskException", NULL);
 	task_exception = zend_register_internal_class_ex(&entry, spl_ce_RuntimeException);
-	for (size_t index = 0; index < sizeof codes / sizeof *codes; index++) {
+	for (size_t index = 0; index < COUNT(codes); index++) {
 		zend_declare_class_constant_long(task_exception, codes[index], strlen(codes[index]), (zend_long) index + 1);
 	}
 }
@@ -75,115 +74,18 @@ static ZEND_FUNCTION(fpm_get_status)
 	}
 }
 
-static bool may_loop(enum role role, const char *kind)
-{
-	if (shim_role != role) {
-		zend_throw_exception_ex(spl_ce_RuntimeException, 0, "%s() needs a pool with worker.kind = %s", get_active_function_name(), kind);
-	} else if (in_callback) {
-		zend_throw_exception_ex(spl_ce_RuntimeException, 0, "%s() cannot be called from its own callback", get_active_function_name());
-	}
-	return !EG(exception);
-}
-
-static ZEND_FUNCTION(fpm_handle_request)
-{
-	zend_fcall_info call;
-	zend_fcall_info_cache cache;
-	ZEND_PARSE_PARAMETERS_START(1, 1)
-		Z_PARAM_FUNC(call, cache)
-	ZEND_PARSE_PARAMETERS_END();
-	if (!may_loop(ROLE_RESIDENT, "resident")) {
-		RETURN_THROWS();
-	}
-	in_callback = true;
-	close_cycle();
-	struct request request;
-	bool served = !EG(exception) && rs_next_request(&request);
-	if (served) {
-		open_cycle(&request);
-		zval result;
-		ZVAL_UNDEF(&result);
-		call.retval = &result;
-		if (rs_request_started()) {
-			zend_call_function(&call, &cache);
-		} else {
-			SG(sapi_headers).http_response_code = 400;
-		}
-		zval_ptr_dtor(&result);
-		if (!report_exception()) {
-			/* PHP's own shutdown ends the reply. */
-			return;
-		}
-		close_cycle();
-		rs_request_done();
-	}
-	open_cycle(NULL);
-	in_callback = false;
-	RETURN_BOOL(served);
-}
-
 /* Takes the payload or result that Rust has ready. */
-static bool take_payload(zval *target, size_t length)
+bool take_payload(zval *target, size_t length)
 {
 	ZVAL_STR(target, zend_string_alloc(length, false));
 	Z_STRVAL_P(target)[length] = '\0';
-	if (rs_take_payload(Z_STRVAL_P(target))) {
+	if (rs_take_payload((struct room){ Z_STRVAL_P(target), length })) {
 		return true;
 	}
 	zval_ptr_dtor(target);
 	ZVAL_NULL(target);
 	zend_throw_exception(task_exception, "cannot read shared memory", 0);
 	return false;
-}
-
-static void fail_task(zend_object *exception)
-{
-	zval spare;
-	zval *message = zend_read_property_ex(zend_get_exception_base(exception), exception, ZSTR_KNOWN(ZEND_STR_MESSAGE), true, &spare);
-	const char *text = Z_TYPE_P(message) == IS_STRING ? Z_STRVAL_P(message) : "";
-	zend_string *reason = zend_strpprintf(4096, "%s: %s", ZSTR_VAL(exception->ce->name), text);
-	rs_task_done(false, text_of(reason));
-	zend_string_release(reason);
-}
-
-static ZEND_FUNCTION(fpm_handle_task)
-{
-	zend_fcall_info call;
-	zend_fcall_info_cache cache;
-	ZEND_PARSE_PARAMETERS_START(1, 1)
-		Z_PARAM_FUNC(call, cache)
-	ZEND_PARSE_PARAMETERS_END();
-	if (!may_loop(ROLE_TASK, "task")) {
-		RETURN_THROWS();
-	}
-	php_output_end_all();
-	size_t length;
-	if (!rs_next_task(&length)) {
-		RETURN_FALSE;
-	}
-	in_callback = true;
-	restart_time_limit();
-	zval payload, result;
-	ZVAL_UNDEF(&result);
-	call.retval = &result;
-	call.params = &payload;
-	call.param_count = 1;
-	if (take_payload(&payload, length)) {
-		zend_call_function(&call, &cache);
-	}
-	if (!EG(exception) && Z_TYPE(result) != IS_STRING && Z_TYPE(result) != IS_NULL) {
-		zend_type_error("A task must return a string, not %s", zend_zval_type_name(&result));
-	}
-	if (!EG(exception)) {
-		rs_task_done(true, Z_TYPE(result) == IS_STRING ? text_of(Z_STR(result)) : text_of_c(""));
-	} else if (!zend_is_unwind_exit(EG(exception))) {
-		fail_task(EG(exception));
-	}
-	zval_ptr_dtor(&payload);
-	zval_ptr_dtor(&result);
-	in_callback = !report_exception();
-	restore_kept_settings();
-	RETURN_TRUE;
 }
 
 static ZEND_FUNCTION(fpm_task)
@@ -255,8 +157,5 @@ const zend_function_entry shim_functions[] = {
 	ZEND_FE(fpm_handle_task, takes_callback)
 	ZEND_FE(fpm_task, takes_task)
 	ZEND_FE(fpm_task_wait, takes_id)
-	ZEND_FALIAS(frankenphp_handle_request, fpm_handle_request, takes_callback)
-	ZEND_FALIAS(frankenphp_finish_request, fastcgi_finish_request, gives_bool)
-	ZEND_FALIAS(frankenphp_request_headers, getallheaders, gives_array)
 	ZEND_FE_END
 };

@@ -18,17 +18,17 @@ static zend_ini_entry *find_entry(struct text name)
 	return zend_hash_str_find_ptr(EG(ini_directives), name.bytes, name.length);
 }
 
-static void parsed(zval *name, zval *value, zval *offset, int type, void *context)
+static void parsed(zval *name, zval *value, zval *offset, int type, void *visitor)
 {
 	bool has_text = value && Z_TYPE_P(value) == IS_STRING;
-	rs_setting(context, text_of(Z_STR_P(name)), text_of(has_text ? Z_STR_P(value) : NULL), type == ZEND_INI_PARSER_ENTRY);
+	rs_visit(visitor, text_of(Z_STR_P(name)), text_of(has_text ? Z_STR_P(value) : NULL), type == ZEND_INI_PARSER_ENTRY);
 }
 
-bool shim_parse_settings(char *source, void *context)
+bool shim_parse_settings(char *source, void *visitor)
 {
 	volatile bool ok = false;
 	zend_try {
-		ok = zend_parse_ini_string(source, true, ZEND_INI_SCANNER_NORMAL, parsed, context) == SUCCESS;
+		ok = zend_parse_ini_string(source, true, ZEND_INI_SCANNER_NORMAL, parsed, visitor) == SUCCESS;
 	} zend_end_try();
 	return ok;
 }
@@ -132,7 +132,10 @@ bool shim_load_extension(const char *file)
 	zend_try {
 		zend_interned_strings_switch_storage(false);
 		loaded = php_load_extension(file, MODULE_PERSISTENT, true) == SUCCESS;
-		zend_interned_strings_switch_storage(true);
+		zend_interned_strings_switch_storage(!php_during_module_startup());
+		/* Otherwise it would get no start-up and shutdown for each request. */
+		zend_collect_module_handlers();
+		hook_signal_functions();
 	} zend_end_try();
 	return loaded;
 }
@@ -192,64 +195,10 @@ int apply_directory_settings(void)
 		efree(copy);
 	}
 	if (PG(user_ini_filename) && *PG(user_ini_filename)) {
-		HashTable *settings = rs_user_settings(directory, PG(user_ini_filename), PG(user_ini_cache_ttl));
+		HashTable *settings = rs_user_settings(directory, text_of_c(PG(user_ini_filename)), PG(user_ini_cache_ttl));
 		if (settings) {
 			php_ini_activate_config(settings, PHP_INI_PERDIR, PHP_INI_STAGE_HTACCESS);
 		}
 	}
 	return SUCCESS;
-}
-
-/*
- * Opcache's optimizer replaces ini_get() of a system setting with its value, which other pools and later requests
- * would then see. It runs after the real compiler has returned and before its own wrapper of that does, so for that
- * time no setting looks like a plain system one.
- */
-#define DISGUISE 0x80
-
-static zend_op_array *(*compile_below_opcache)(zend_file_handle *file, int type);
-static zend_op_array *(*compile_with_opcache)(zend_file_handle *file, int type);
-static bool disguised;
-
-static void set_disguise(bool wanted)
-{
-	zend_ini_entry *entry;
-	if (disguised != wanted) {
-		disguised = wanted;
-		ZEND_HASH_FOREACH_PTR(EG(ini_directives), entry) {
-			entry->modifiable = wanted ? entry->modifiable | DISGUISE : entry->modifiable & ~DISGUISE;
-		} ZEND_HASH_FOREACH_END();
-	}
-}
-
-void drop_disguise(void)
-{
-	set_disguise(false);
-}
-
-static zend_op_array *compile_then_disguise(zend_file_handle *file, int type)
-{
-	zend_op_array *code = compile_below_opcache(file, type);
-	set_disguise(true);
-	return code;
-}
-
-static zend_op_array *compile_then_drop_disguise(zend_file_handle *file, int type)
-{
-	zend_op_array *code = compile_with_opcache(file, type);
-	drop_disguise();
-	return code;
-}
-
-void hook_compiler_below_opcache(void)
-{
-	compile_below_opcache = zend_compile_file;
-	zend_compile_file = compile_then_disguise;
-}
-
-void hook_compiler_above_opcache(void)
-{
-	drop_disguise();
-	compile_with_opcache = zend_compile_file;
-	zend_compile_file = compile_with_opcache == compile_then_disguise ? compile_below_opcache : compile_then_drop_disguise;
 }

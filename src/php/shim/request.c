@@ -5,7 +5,6 @@
 #include <http_status_codes.h>
 
 struct outcome {
-	struct text user;
 	uint64_t memory;
 	int status;
 };
@@ -58,10 +57,10 @@ static int send_headers(sapi_headers_struct *headers)
 static size_t read_body(char *buffer, size_t length)
 {
 	bool cut_short = false;
-	size_t count = SG(server_context) ? rs_read_body(buffer, length, &cut_short) : 0;
+	size_t count = SG(server_context) ? rs_read_body((struct room){ buffer, length }, &cut_short) : 0;
 	/* The stream would report an ordinary end, and the script would take half a body for the whole. */
 	if (cut_short && EG(current_execute_data)) {
-		zend_error_noreturn(E_ERROR, "The request body ended before its Content-Length");
+		zend_error_noreturn(E_ERROR, "The request body is incomplete");
 	}
 	return count;
 }
@@ -71,10 +70,10 @@ static char *read_cookies(void)
 	return (char *) cookies;
 }
 
+/* PHP goes on to the environment itself, whose values it does not filter. */
 static char *get_variable(const char *name, size_t length)
 {
-	const char *param = rs_param((struct text){ name, length });
-	return param ? (char *) param : getenv(name);
+	return (char *) rs_param((struct text){ name, length });
 }
 
 static void log_message(const char *message, int syslog_type)
@@ -126,7 +125,6 @@ bool shim_request_start(const struct request *request)
 		/* The last request's copy went with its heap. */
 		SG(request_info).path_translated = NULL;
 		describe_request(request);
-		forget_variables();
 		started = php_request_startup() == SUCCESS;
 		SG(options) |= SAPI_OPTION_NO_CHDIR;
 		EG(exit_status) = 0;
@@ -157,9 +155,14 @@ bool shim_resolves(struct text path)
 	return found;
 }
 
-const char *shim_doc_root(void)
+struct text shim_doc_root(void)
 {
-	return PG(doc_root);
+	return text_of_c(PG(doc_root));
+}
+
+uint64_t shim_form_limit(void)
+{
+	return PG(enable_post_data_reading) && SG(post_max_size) > 0 ? SG(post_max_size) : 0;
 }
 
 static zend_file_handle script;
@@ -175,9 +178,9 @@ int shim_open_script(void)
 	return error;
 }
 
-const char *shim_script_name(void)
+struct text shim_script_name(void)
 {
-	return ZSTR_VAL(script.filename);
+	return text_of(script.filename);
 }
 
 /* Gives the exit status. */
@@ -196,9 +199,14 @@ int shim_execute(void)
 	return EG(exit_status);
 }
 
+struct text shim_auth_user(void)
+{
+	return text_of_c(SG(request_info).auth_user);
+}
+
 struct outcome shim_outcome(void)
 {
-	return (struct outcome){ text_of_c(SG(request_info).auth_user), zend_memory_peak_usage(true), SG(sapi_headers).http_response_code };
+	return (struct outcome){ zend_memory_peak_usage(true), SG(sapi_headers).http_response_code };
 }
 
 struct text shim_last_error(void)
@@ -210,47 +218,6 @@ void shim_request_end(void)
 {
 	php_request_shutdown(NULL);
 	drop_disguise();
+	reset_signals_if_used();
 	SG(server_context) = NULL;
-}
-
-static uint64_t figure(zval *status, const char *group, const char *name)
-{
-	zval *figures = zend_hash_str_find(Z_ARR_P(status), group, strlen(group));
-	zval *value = figures && Z_TYPE_P(figures) == IS_ARRAY ? zend_hash_str_find(Z_ARR_P(figures), name, strlen(name)) : NULL;
-	return value ? (uint64_t) zval_get_long(value) : 0;
-}
-
-static __attribute__((noinline)) bool read_opcache_status(zend_function *function, uint64_t figures[6])
-{
-	zval status, with_scripts;
-	ZVAL_FALSE(&with_scripts);
-	zend_call_known_function(function, NULL, NULL, &status, 1, &with_scripts, NULL);
-	bool found = Z_TYPE(status) == IS_ARRAY;
-	if (found) {
-		figures[0] = figure(&status, "memory_usage", "used_memory");
-		figures[1] = figure(&status, "memory_usage", "free_memory");
-		figures[2] = figure(&status, "memory_usage", "wasted_memory");
-		figures[3] = figure(&status, "opcache_statistics", "num_cached_scripts");
-		figures[4] = figure(&status, "opcache_statistics", "hits");
-		figures[5] = figure(&status, "opcache_statistics", "misses");
-	}
-	zval_ptr_dtor(&status);
-	return found;
-}
-
-/* Opcache exports no statistics, so they come from its PHP function, where that may be called. */
-bool shim_opcache_use(uint64_t figures[6])
-{
-	zend_function *volatile function = find_function("opcache_get_status");
-	const char *restriction = INI_STR("opcache.restrict_api");
-	bool short_of_memory = PG(memory_limit) > 0 && zend_memory_usage(true) + (4 << 20) > (size_t) PG(memory_limit);
-	if (!function || function->type != ZEND_INTERNAL_FUNCTION || (restriction && *restriction) || short_of_memory
-		|| CG(unclean_shutdown) || EG(exception)) {
-		return false;
-	}
-	volatile bool found = false;
-	zend_try {
-		found = read_opcache_status(function, figures);
-	} zend_end_try();
-	return found;
 }

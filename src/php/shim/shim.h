@@ -12,9 +12,17 @@
 #include <php_ini.h>
 #include <php_main.h>
 #include <php_variables.h>
+#include <signal.h>
+
+#define COUNT(array) (sizeof(array) / sizeof *(array))
 
 struct text {
 	const char *bytes; /* NULL for none */
+	size_t length;
+};
+
+struct room {
+	void *bytes;
 	size_t length;
 };
 
@@ -62,49 +70,66 @@ static inline zend_function *find_function(const char *name)
 void install_request_callbacks(sapi_module_struct *sapi);
 void install_environment_hooks(void);
 void register_variables(zval *array);
-void forget_variables(void);
 void register_task_exception(void);
 void describe_request(const struct request *request);
 int apply_directory_settings(void);
 void keep_setting(zend_ini_entry *entry);
 void restore_kept_settings(void);
-void hook_compiler_below_opcache(void);
-void hook_compiler_above_opcache(void);
+void wrap_function(const char *name, zif_handler wrapper);
+zif_handler wrapped_handler(const char *name);
+ZEND_NAMED_FUNCTION(call_wrapped);
+void hook_below_opcache(void);
+void hook_above_opcache(void);
 void drop_disguise(void);
-void close_cycle(void);
-void open_cycle(const struct request *request);
-void restart_time_limit(void);
+void hook_signal_functions(void);
+void take_signals_as_worker(void);
+bool script_has_used_signals(void);
+void reset_signals_if_used(void);
+void stop_timer(void);
+void start_time_limit(void);
 bool report_exception(void);
+ZEND_FUNCTION(fpm_handle_request);
+ZEND_FUNCTION(fpm_handle_task);
+bool take_payload(zval *target, size_t length);
+void drop_superglobals(void);
+void close_cycle(void);
+void open_empty_cycle(void);
+void open_request_cycle(void);
+void end_session(void);
+bool is_booting(void);
 
 /* In Rust. */
 void rs_extensions_loaded(void);
 void rs_extensions_started(void);
 void rs_log(struct text message);
-void rs_setting(void *context, struct text name, struct text value, bool is_plain);
+void rs_visit(void *visitor, struct text name, struct text value, bool is_plain);
 enum written rs_write(struct text bytes);
 enum written rs_flush(void);
 void rs_header(struct text line);
 enum written rs_headers_end(int status, struct text status_line, struct text reason);
-size_t rs_read_body(char *buffer, size_t length, bool *cut_short);
+size_t rs_read_body(struct room room, bool *cut_short);
 const char *rs_param(struct text name);
 size_t rs_param_places(void);
 bool rs_param_at(size_t place, struct text *name, struct text *value);
 struct text rs_php_self(void);
 const char *rs_host(void);
-HashTable *rs_user_settings(struct text directory, const char *filename, int64_t ttl);
+HashTable *rs_user_settings(struct text directory, struct text filename, int64_t ttl);
 bool rs_finish_request(void);
 bool rs_status_begin(void);
 bool rs_status_next(struct field *field);
-bool rs_next_request(struct request *request);
-void rs_apply_request_settings(void);
+bool rs_next_request(void);
+void rs_prepare_request(struct request *request);
 bool rs_request_started(void);
 void rs_request_done(void);
 bool rs_next_task(size_t *length);
-bool rs_take_payload(char *buffer);
+bool rs_take_payload(struct room room);
 void rs_task_done(bool succeeded, struct text result);
 int rs_submit_task(struct text pool, struct text payload, int64_t *id);
 int rs_await_task(int64_t id, double seconds, size_t *length);
 const char *rs_task_error(void);
-bool rs_peek(const void *address, void *buffer, size_t length);
+bool rs_peek(const void *address, struct room room);
+void rs_shield_from_signals(bool script_has_handlers, sigset_t *mask);
+void rs_reset_signals(void);
+void rs_report_opcache(void);
 
 #endif

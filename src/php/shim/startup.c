@@ -3,18 +3,18 @@
 #include "shim.h"
 
 #include <build-defs.h>
-#include <dlfcn.h>
 #include <ext/standard/info.h>
 #include <zend_extensions.h>
 
 struct start {
 	char *ini_path, *ini_entries, *executable;
-	bool no_ini, extended_info, prints, without_pcntl;
+	/* Where Debian's php-fpm has its settings. NULL on other systems. */
+	char *debian_directory;
+	bool no_ini, extended_info, prints;
 };
 
 struct options shim_options;
 enum role shim_role;
-static bool is_worker;
 
 #define FLAG(name, initial, access, field) \
 	STD_PHP_INI_BOOLEAN(name, initial, access, OnUpdateBool, field, struct options, shim_options)
@@ -61,9 +61,16 @@ static PHP_MINFO_FUNCTION(fpm)
 	DISPLAY_INI_ENTRIES();
 }
 
+/* PHP would now wait for the rest of the body, which nginx stops sending once it has the reply's headers. */
+static ZEND_MODULE_POST_ZEND_DEACTIVATE_D(fpm)
+{
+	SG(post_read) = 1;
+	return SUCCESS;
+}
+
 static zend_module_entry module = {
 	STANDARD_MODULE_HEADER, "cgi-fcgi", shim_functions, PHP_MINIT(fpm), PHP_MSHUTDOWN(fpm), NULL, NULL,
-	PHP_MINFO(fpm), PHP_VERSION, STANDARD_MODULE_PROPERTIES
+	PHP_MINFO(fpm), PHP_VERSION, NO_MODULE_GLOBALS, ZEND_MODULE_POST_ZEND_DEACTIVATE_N(fpm), STANDARD_MODULE_PROPERTIES_EX
 };
 
 static sapi_module_struct sapi = { .name = "fpm-fcgi", .pretty_name = "FPM/FastCGI", .sapi_error = php_error };
@@ -73,23 +80,45 @@ static zend_result before_preload(void)
 {
 	install_environment_hooks();
 	rs_extensions_started();
-	hook_compiler_below_opcache();
+	hook_signal_functions();
+	hook_below_opcache();
 	return SUCCESS;
 }
 
 static int (*register_builtin_extensions)(void);
+static const char *debian_directory;
 
-static int register_all_but_pcntl(void)
+static void remove_module(zend_module_entry *unwanted)
+{
+	zend_module_entry *other;
+	int number = unwanted->module_number;
+	zend_unregister_functions(unwanted->functions, -1, NULL);
+	zend_hash_str_del(&module_registry, unwanted->name, strlen(unwanted->name));
+	/* The next module's number comes from the count of modules, so there must be no gap. */
+	ZEND_HASH_FOREACH_PTR(&module_registry, other) {
+		other->module_number -= other->module_number > number;
+	} ZEND_HASH_FOREACH_END();
+}
+
+static void set_directory_constant(const char *name, const char *below)
+{
+	char path[MAXPATHLEN];
+	size_t length = slprintf(path, sizeof path, "%s%s", debian_directory, below);
+	ZVAL_INTERNED_STR(zend_get_constant_str(name, strlen(name)), zend_string_init_interned(path, length, true));
+}
+
+/* libphp has chroot(), and Debian's has pcntl, which no list in disable_functions expects of php-fpm. */
+static int register_what_php_fpm_has(void)
 {
 	int result = register_builtin_extensions();
-	zend_module_entry *other, *pcntl = zend_hash_str_find_ptr(&module_registry, ZEND_STRL("pcntl"));
-	if (pcntl) {
-		int number = pcntl->module_number;
-		zend_hash_str_del(&module_registry, ZEND_STRL("pcntl"));
-		/* The next module's number comes from the count of modules, so there must be no gap. */
-		ZEND_HASH_FOREACH_PTR(&module_registry, other) {
-			other->module_number -= other->module_number > number;
-		} ZEND_HASH_FOREACH_END();
+	zend_module_entry *pcntl = zend_hash_str_find_ptr(&module_registry, ZEND_STRL("pcntl"));
+	if (pcntl && debian_directory) {
+		remove_module(pcntl);
+	}
+	zend_hash_str_del(CG(function_table), ZEND_STRL("chroot"));
+	if (debian_directory) {
+		set_directory_constant("PHP_CONFIG_FILE_PATH", "");
+		set_directory_constant("PHP_CONFIG_FILE_SCAN_DIR", "/conf.d");
 	}
 	return result;
 }
@@ -106,17 +135,18 @@ bool shim_startup(const struct start *start)
 	sapi.executable_location = start->executable;
 	sapi.phpinfo_as_text = start->prints;
 	zend_post_startup_cb = before_preload;
-	if (start->without_pcntl) {
-		register_builtin_extensions = php_register_internal_extensions_func;
-		php_register_internal_extensions_func = register_all_but_pcntl;
-	}
+	debian_directory = start->debian_directory;
+	register_builtin_extensions = php_register_internal_extensions_func;
+	php_register_internal_extensions_func = register_what_php_fpm_has;
 	if (php_module_startup(&sapi, &module) != SUCCESS) {
 		return false;
 	}
 	if (start->extended_info) {
 		CG(compiler_options) |= ZEND_COMPILE_EXTENDED_INFO;
 	}
-	hook_compiler_above_opcache();
+	hook_above_opcache();
+	/* A pool's max_execution_time starts the timer as it is set, and a preload may leave it running. */
+	stop_timer();
 	return true;
 }
 
@@ -124,32 +154,11 @@ bool shim_startup(const struct start *start)
 void shim_become_worker(enum role role)
 {
 	shim_role = role;
-	is_worker = true;
 #if PHP_VERSION_ID >= 80500
 	php_child_init();
 #endif
-#ifdef ZEND_SIGNALS
-	/* Zend would otherwise take over seven signals anew for every request. */
-	zend_signal_startup();
-	SIGG(reset) = 0;
-#endif
+	take_signals_as_worker();
 }
-
-#ifdef ZEND_SIGNALS
-/* Stands in front of libphp's, which makes two system calls for each request to install the same timeout handler. */
-void zend_signal(int number, void (*handler)(int))
-{
-	static zend_signal_entry_t installed;
-	if (number == SIGPROF && installed.handler == (void *) handler) {
-		SIGG(handlers)[SIGPROF - 1] = installed;
-		return;
-	}
-	((void (*)(int, void (*)(int))) dlsym(RTLD_NEXT, "zend_signal"))(number, handler);
-	if (number == SIGPROF && is_worker) {
-		installed = SIGG(handlers)[SIGPROF - 1];
-	}
-}
-#endif
 
 void shim_shutdown(void)
 {
@@ -165,24 +174,24 @@ uint32_t shim_version_id(void)
 }
 
 /* Where the PHP whose headers these are looks for php.ini. */
-const char *shim_ini_directory(void)
+struct text shim_ini_directory(void)
 {
-	return PHP_CONFIG_FILE_PATH;
+	return text_of_c(PHP_CONFIG_FILE_PATH);
 }
 
-const char *shim_zend_version_text(void)
+struct text shim_zend_version_text(void)
 {
-	return get_zend_version();
+	return text_of_c(get_zend_version());
 }
 
-void shim_list_modules(void *context)
+void shim_list_modules(void *visitor)
 {
 	zend_module_entry *entry;
 	ZEND_HASH_FOREACH_PTR(&module_registry, entry) {
-		rs_setting(context, text_of_c(entry->name), text_of_c("PHP"), true);
+		rs_visit(visitor, text_of_c(entry->name), text_of_c("PHP"), true);
 	} ZEND_HASH_FOREACH_END();
 	for (zend_llist_element *element = zend_extensions.head; element; element = element->next) {
-		rs_setting(context, text_of_c(((zend_extension *) element->data)->name), text_of_c("Zend"), true);
+		rs_visit(visitor, text_of_c(((zend_extension *) element->data)->name), text_of_c("Zend"), true);
 	}
 }
 

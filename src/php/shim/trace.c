@@ -9,7 +9,7 @@ struct frame {
 	uint32_t line;
 };
 
-#define PEEK(address, target) rs_peek(address, &(target), sizeof(target))
+#define PEEK(address, target) rs_peek(address, (struct room){ &(target), sizeof(target) })
 
 static bool locate(const zend_string *string, struct text *text)
 {

@@ -1,24 +1,26 @@
 //! One connection in a worker's hands: the request that comes in and the reply that goes out.
 
-mod input;
+mod body;
+mod head;
 mod output;
 
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::sync::atomic::Ordering::SeqCst;
+use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use super::attendant;
+use self::body::Body;
+pub use self::body::Unread;
 use crate::fastcgi::record::HEADER_LENGTH;
 use crate::fastcgi::{Begin, Decoder, Malformed, Params};
 use crate::ipc::Fate;
 use crate::ipc::board::Slot;
 use crate::ipc::seat::{Reply, Seat};
+use crate::sys::published::Published;
 use crate::sys::time::Moment;
 
 const HEAD_READ: usize = 16 * 1024;
 const BODY_READ: usize = 256 * 1024;
-/// Output first goes out at php-fpm's buffer size. The size doubles with each send, up to one full record.
-const FIRST_SEND: usize = 8 * 1024;
+/// Output goes out once this much is waiting, as from php-fpm's buffer.
+const SEND_AT: usize = 8 * 1024 - HEADER_LENGTH;
 /// The most stderr that waits for the headers, and the most of the headers that is kept for the access log.
 const MAX_HELD: usize = 64 * 1024;
 
@@ -41,7 +43,8 @@ impl Origin {
 }
 
 pub struct Connection {
-    pub fd: OwnedFd,
+    /// The signal thread and the crash handler answer on it.
+    pub fd: Published,
     pub origin: Origin,
     /// The socket may hold input, or its end, that no new event will announce.
     pub maybe_more: bool,
@@ -52,7 +55,7 @@ pub struct Connection {
 
 impl Connection {
     pub fn new(fd: OwnedFd, origin: Origin, hung_up: bool) -> Self {
-        Self { fd, origin, maybe_more: hung_up, hung_up, streak: 0 }
+        Self { fd: Published::new(fd), origin, maybe_more: hung_up, hung_up, streak: 0 }
     }
 }
 
@@ -61,13 +64,6 @@ pub enum Arrival {
     NotYet,
     Closed,
     Malformed(Malformed),
-}
-
-/// Why no more of the body could be read.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Unread {
-    NotYet,
-    CutShort,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -80,6 +76,8 @@ enum State {
     /// The peer has gone or stalled during a request.
     Broken,
     Lingering,
+    /// The reply has ended while the body is still coming.
+    Draining,
     Closed,
 }
 
@@ -96,11 +94,9 @@ pub struct Exchange {
     decoder: Decoder,
     state: State,
     begin: Begin,
-    body_left: u64,
-    cut_short: bool,
+    body: Body,
     /// Room for a record's header, then output that has not gone out.
     out: Vec<u8>,
-    send_at: usize,
     errors: Vec<u8>,
     headers: Vec<u8>,
     headers_complete: bool,
@@ -119,10 +115,8 @@ impl Exchange {
             decoder: Decoder::default(),
             state: State::Closed,
             begin: Begin::default(),
-            body_left: 0,
-            cut_short: false,
+            body: Body::default(),
             out: vec![0; HEADER_LENGTH],
-            send_at: FIRST_SEND,
             errors: Vec::new(),
             headers: Vec::new(),
             headers_complete: false,
@@ -130,7 +124,6 @@ impl Exchange {
     }
 
     pub(super) fn attach(&mut self, connection: Connection, bytes: &[u8]) {
-        attendant::CONNECTION.store(connection.fd.as_raw_fd(), SeqCst);
         self.decoder.reset();
         self.decoder.feed(bytes);
         (self.connection, self.has_spoken, self.state) = (Some(connection), false, State::Kept);
@@ -145,6 +138,10 @@ impl Exchange {
     /// Whether a reply is under way, even if its peer has gone.
     pub fn is_open(&self) -> bool {
         matches!(self.state, State::Replying | State::Broken)
+    }
+
+    fn comes_from(&self, web_server: &[u8]) -> bool {
+        self.params.get(b"SERVER_SOFTWARE").is_some_and(|software| software.starts_with(web_server))
     }
 
     pub(super) fn is_kept(&self) -> bool {
@@ -163,6 +160,7 @@ impl Exchange {
         match self.state {
             State::Kept | State::HeadLate => Fate::Keep(self.decoder.replay().into()),
             State::Lingering => Fate::Linger,
+            State::Draining => Fate::Drain,
             State::Replying | State::Broken | State::Closed => Fate::Close,
         }
     }
@@ -176,8 +174,7 @@ impl Exchange {
     }
 
     fn clear_reply(&mut self) {
-        (self.status, self.memory, self.cut_short) = (None, 0, false);
-        (self.send_at, self.headers_complete) = (FIRST_SEND, false);
+        (self.status, self.memory, self.headers_complete) = (None, 0, false);
         self.out.truncate(HEADER_LENGTH);
         self.errors.clear();
         self.headers.clear();

@@ -1,17 +1,16 @@
 //! Buffers and sends a reply.
 
 use std::io::IoSlice;
-use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Exchange, FIRST_SEND, HEAD_READ, MAX_HELD, State};
+use super::{Exchange, HEAD_READ, MAX_HELD, SEND_AT, State};
 use crate::fastcgi::Failure;
 use crate::fastcgi::record::{self, HEADER_LENGTH, MAX_CONTENT};
 use crate::ipc::seat::Reply;
 use crate::sys::fd::PollFlags;
 use crate::sys::socket::{self, Blocking};
 use crate::sys::{self, would_block};
-use crate::worker::attendant;
+use crate::worker::signal_thread;
 
 impl Exchange {
     /// The reply's CGI headers, as far as they have been written.
@@ -45,11 +44,10 @@ impl Exchange {
         if self.state != State::Replying {
             return self.state != State::Broken;
         }
-        if self.out.len() - HEADER_LENGTH + bytes.len() <= self.send_at {
+        if self.out.len() - HEADER_LENGTH + bytes.len() < SEND_AT {
             self.out.extend_from_slice(bytes);
             return true;
         }
-        self.send_at = (self.send_at * 2).min(MAX_CONTENT);
         self.send(bytes, false)
     }
 
@@ -59,14 +57,14 @@ impl Exchange {
             return;
         }
         self.errors.extend_from_slice(bytes);
-        if self.headers_complete && self.errors.len() >= FIRST_SEND {
+        if self.headers_complete && self.errors.len() >= SEND_AT {
             self.flush();
         } else if self.errors.len() >= MAX_HELD {
             let mut records = Vec::new();
             record::put_stream(&mut records, record::STDERR, self.begin.id, &std::mem::take(&mut self.errors));
             // The reply counts as started only while a record is half sent, so a 502 or 504 can still follow.
             let before = self.seat.reply();
-            self.transmit(&mut [IoSlice::new(&records)]);
+            self.transmit(&mut [IoSlice::new(&records)], false);
             self.seat.set_reply(before);
         }
     }
@@ -92,6 +90,7 @@ impl Exchange {
         if !self.is_open() {
             return;
         }
+        self.discard_body_for_haproxy();
         self.skip_buffered_body();
         let sent = self.state == State::Replying && self.send(&[], true);
         if sent && !self.begin.keep && !self.decoder.body_has_ended() && self.receive(HEAD_READ) == Ok(true) {
@@ -101,12 +100,14 @@ impl Exchange {
             (false, _) => State::Closed,
             (true, true) => State::Kept,
             (true, false) if self.decoder.body_has_ended() => State::Closed,
+            (true, false) if self.body.is_coming() => State::Draining,
             (true, false) => State::Lingering,
         };
         if sent {
             self.seat.set_reply(Reply::Ended);
         }
         self.decoder.end_request();
+        self.body = Default::default();
     }
 
     /// Sends what is buffered, then `more` without copying it, then errors, then the end of the request.
@@ -128,29 +129,29 @@ impl Exchange {
             }
         }
         let sent = if more.is_empty() {
-            self.transmit(&mut [IoSlice::new(&out[start..])])
+            self.transmit(&mut [IoSlice::new(&out[start..])], end)
         } else {
             let header =
                 |content: &[u8]| record::header(record::STDOUT, id, content.len(), record::padding_for(content.len()));
             let headers: Vec<_> = more.chunks(MAX_CONTENT).map(header).collect();
             let records = headers.iter().zip(more.chunks(MAX_CONTENT)).flat_map(|(header, content)| [header, content]);
             let parts = [&out[start..middle]].into_iter().chain(records).chain([&out[middle..]]);
-            self.transmit(&mut parts.map(IoSlice::new).collect::<Vec<_>>())
+            self.transmit(&mut parts.map(IoSlice::new).collect::<Vec<_>>(), end)
         };
         out.truncate(HEADER_LENGTH);
         self.out = out;
         sent
     }
 
-    fn transmit(&mut self, mut parts: &mut [IoSlice]) -> bool {
-        let Some(fd) = self.connection.as_ref().map(|connection| connection.fd.as_fd()) else { return false };
+    fn transmit(&mut self, mut parts: &mut [IoSlice], is_last: bool) -> bool {
         if !self.seat.start_reply() && self.seat.has_expired() {
-            attendant::wait_to_be_killed();
+            signal_thread::wait_to_be_killed();
         }
         while !parts.is_empty() {
-            match socket::send_parts(fd, &parts[..parts.len().min(256)], &[], Blocking::Never) {
+            let Some(connection) = &self.connection else { return false };
+            match socket::send_parts(&connection.fd, &parts[..parts.len().min(256)], &[], Blocking::Never) {
                 Ok(count) => IoSlice::advance_slices(&mut parts, count),
-                Err(error) if would_block(&error) && sys::fd::wait(fd, PollFlags::POLLOUT, self.stall_timeout) => {}
+                Err(error) if would_block(&error) && self.wait_for_room(is_last) => {}
                 Err(_) => {
                     self.state = State::Broken;
                     return false;
@@ -160,6 +161,16 @@ impl Exchange {
         true
     }
 
+    /// Some web servers send the whole body before they read the reply, and by its end nobody wants that body.
+    fn wait_for_room(&mut self, is_last: bool) -> bool {
+        let mut wanted = PollFlags::POLLOUT;
+        if is_last {
+            self.discard_what_has_come();
+            wanted.set(PollFlags::POLLIN, self.body.is_coming());
+        }
+        self.connection.as_ref().is_some_and(|connection| sys::fd::wait(&connection.fd, wanted, self.stall_timeout))
+    }
+
     pub(in crate::worker) fn close_after_reply(&mut self) {
         self.begin.keep = false;
     }
@@ -167,8 +178,7 @@ impl Exchange {
     /// Whether the web server expects to keep a connection that is about to end. A closing pool's is still served
     /// for as long as it is used, so only nginx, which takes the hint, is given it.
     fn wants_farewell(&self) -> bool {
-        let is_nginx = || self.params.get(b"SERVER_SOFTWARE").is_some_and(|software| software.starts_with(b"nginx"));
         self.seat.asked_to_keep.load(Relaxed) != 0
-            && (!self.begin.keep || self.seat.closing.load(Relaxed) != 0 && is_nginx())
+            && (!self.begin.keep || self.seat.closing.load(Relaxed) != 0 && self.comes_from(b"nginx"))
     }
 }

@@ -61,9 +61,9 @@ fn a_request_may_arrive_byte_by_byte() {
 }
 
 #[test]
-fn the_body_is_as_long_as_content_length_says() {
+fn the_body_is_as_long_as_content_length_says_if_that_is_given() {
     let twins = echo_servers();
-    twins.agree("<RESPONDER||>", |server| {
+    twins.differ("A body without a length", ["<RESPONDER||body>", "<RESPONDER||>"], |server| {
         show(&server.send(&server.request("/echo.php").post("text/plain", "body").without("CONTENT_LENGTH")))
     });
     let body = "0123456789".repeat(100_000);
@@ -209,7 +209,7 @@ fn an_independent_client_is_served() {
 fn odd_lengths_and_params() {
     let twins = echo_servers();
     each(
-        &[("2", "||bo>"), ("04", "||body>"), (" 4", "||body>"), ("4x", "||body>"), ("x", "||>"), ("", "||>")],
+        &[("2", "||bo>"), ("04", "||body>"), (" 4", "||body>"), ("4x", "||body>"), ("x", "||>")],
         |(length, expected)| {
             twins.agree(expected, |server| {
                 show(

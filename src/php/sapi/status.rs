@@ -1,8 +1,10 @@
 //! The Rust half of `fpm_get_status()`. C pulls one field at a time, because building the array may bail out.
 
+use std::mem::MaybeUninit;
+
 use fpm::status::{self, Value};
 
-use crate::ffi::{Field, FieldKind, Text};
+use crate::ffi::{Field, FieldKind, RawText};
 use crate::session;
 
 enum Item {
@@ -32,23 +34,30 @@ extern "C" fn rs_status_begin() -> bool {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn rs_status_next(out: *mut Field) -> bool {
+extern "C" fn rs_status_next(out: &mut MaybeUninit<Field>) -> bool {
     session::with(|session| {
         let StatusFields { items, next } = &mut session.status;
         let Some(item) = items.get(*next) else { return false };
         *next += 1;
-        let field = |name: &str, kind| Field { name: name.into(), text: Text::NONE, integer: 0, real: 0.0, kind };
+        let field = |name: &str, kind| Field {
+            name: RawText::lend(name.as_bytes()),
+            text: RawText::NONE,
+            integer: 0,
+            real: 0.0,
+            kind,
+        };
         let field = match item {
             Item::Field(name, Value::Integer(integer)) => {
                 Field { integer: *integer, ..field(name, FieldKind::Integer) }
             }
             Item::Field(name, Value::Float(real)) => Field { real: *real, ..field(name, FieldKind::Real) },
-            Item::Field(name, Value::Text(text)) => Field { text: text.into(), ..field(name, FieldKind::Text) },
+            Item::Field(name, Value::Text(text)) => {
+                Field { text: RawText::lend(text.as_ref()), ..field(name, FieldKind::Text) }
+            }
             Item::Processes => field("procs", FieldKind::Processes),
             Item::Process => field("", FieldKind::Process),
         };
-        // SAFETY: C passes room for one.
-        unsafe { out.write(field) };
+        out.write(field);
         true
     })
 }

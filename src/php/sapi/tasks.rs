@@ -6,7 +6,8 @@ use std::time::Duration;
 use fpm::ipc::{Payload, TaskError, TaskErrorKind};
 use fpm::worker::Job;
 
-use crate::ffi::Text;
+use crate::engine::Running;
+use crate::ffi::{Room, Text};
 use crate::session::{self, Session};
 
 /// Holds a payload or result until C has made a PHP string to put it in, which may bail out.
@@ -60,15 +61,17 @@ extern "C" fn rs_next_task(length: &mut usize) -> bool {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn rs_take_payload(buffer: *mut u8) -> bool {
+extern "C" fn rs_take_payload(room: Room) -> bool {
     let Some(payload) = session::with(|session| session.mailbox.0.take()) else { return false };
-    // SAFETY: C made room for the length that it was told.
-    payload.copy_to(unsafe { std::slice::from_raw_parts_mut(buffer, payload.length()) }).is_ok()
+    payload.copy_to(room.bytes()).is_ok()
 }
 
+/// # Safety
+/// A PHP request must be running.
 #[unsafe(no_mangle)]
-extern "C" fn rs_task_done(succeeded: bool, result: Text) {
+unsafe extern "C" fn rs_task_done(succeeded: bool, result: Text) {
     let outcome = if succeeded { Ok(result.or_empty()) } else { Err(result.lossy().unwrap_or_default()) };
-    session::take_stock();
+    // SAFETY: the caller vouches for it.
+    session::take_stock(unsafe { Running::assume() });
     session::with(|session| session.worker.complete_task(outcome));
 }

@@ -51,7 +51,7 @@ static void start_module(zend_module_entry *module)
 }
 
 /* The save handlers that the script has set stay. */
-static void end_session(void)
+void end_session(void)
 {
 #ifdef SESSION_IS_BUILT_IN
 	if (PS(session_status) != php_session_active && !PS(id) && Z_ISUNDEF(PS(http_session_vars))) {
@@ -78,10 +78,10 @@ static void end_session(void)
 #endif
 }
 
-static void begin_session(const struct request *request)
+static void begin_session(bool for_request)
 {
 #ifdef SESSION_IS_BUILT_IN
-	if (request && (wants_auto_start || PS(auto_start))) {
+	if (for_request && (wants_auto_start || PS(auto_start))) {
 		php_session_start();
 	}
 #else
@@ -95,7 +95,7 @@ static void end_url_rewriter(url_adapt_state_ex_t *state)
 	if (state->active) {
 		smart_str *texts[] = { &state->result, &state->buf, &state->tag, &state->arg, &state->val, &state->attr_val,
 			&state->url_app, &state->form_app };
-		for (size_t index = 0; index < sizeof texts / sizeof *texts; index++) {
+		for (size_t index = 0; index < COUNT(texts); index++) {
 			smart_str_free(texts[index]);
 		}
 		state->active = false;
@@ -148,7 +148,7 @@ void close_cycle(void)
 	end_url_rewriter(&BG(url_adapt_session_ex));
 	end_url_rewriter(&BG(url_adapt_output_ex));
 	close_body();
-	/* Rust discards what is left of the body, without copying it. */
+	/* What is left of the body is discarded after the reply. */
 	SG(post_read) = 1;
 	sapi_deactivate();
 	/* These are freed now, and only a real request would set them anew. */
@@ -172,6 +172,26 @@ static void start_default_buffer(void)
 	}
 }
 
+static bool is_renewed(const zend_auto_global *global)
+{
+	return global->auto_global_callback && !zend_string_equals_literal(global->name, "_ENV")
+		&& !zend_string_equals_literal(global->name, "GLOBALS");
+}
+
+/* The script may have put objects there, whose destructors must not run in the next request. */
+void drop_superglobals(void)
+{
+	zend_auto_global *global;
+	zval empty;
+	ZVAL_EMPTY_ARRAY(&empty);
+	ZEND_HASH_FOREACH_PTR(CG(auto_globals), global) {
+		if (is_renewed(global) && !global->armed) {
+			zend_hash_update(&EG(symbol_table), global->name, &empty);
+		}
+	} ZEND_HASH_FOREACH_END();
+	zend_hash_str_del(&EG(symbol_table), ZEND_STRL("_SESSION"));
+}
+
 /* Code that is compiled already will not ask for a lazy superglobal again, so each one in use is built now. */
 static void rebuild_superglobals(void)
 {
@@ -183,8 +203,7 @@ static void rebuild_superglobals(void)
 	}
 	zend_auto_global *global;
 	ZEND_HASH_FOREACH_PTR(CG(auto_globals), global) {
-		bool lasts = zend_string_equals_literal(global->name, "_ENV") || zend_string_equals_literal(global->name, "GLOBALS");
-		if (global->auto_global_callback && !global->armed && !lasts) {
+		if (is_renewed(global) && !global->armed) {
 			global->armed = global->auto_global_callback(global->name);
 		}
 	} ZEND_HASH_FOREACH_END();
@@ -201,39 +220,72 @@ static void forget_last_request(void)
 	zend_memory_reset_peak_usage();
 }
 
-void restart_time_limit(void)
+void start_time_limit(void)
 {
 	keep_setting(time_limit);
-	zend_set_timeout(time_limit->value ? ZEND_ATOL(ZSTR_VAL(time_limit->value)) : 0, false);
+	stop_timer();
+	zend_set_timeout(time_limit->value ? ZEND_ATOL(ZSTR_VAL(time_limit->value)) : 0, script_has_used_signals());
 }
 
-/* With no request, opens an empty cycle, which leaves the superglobals of the last one readable. */
-void open_cycle(const struct request *request)
+static void activate_output(void)
 {
 	php_output_activate();
 	PG(connection_status) = PHP_CONNECTION_NORMAL;
 	PG(header_is_being_sent) = 0;
-	describe_request(request ? request : &(struct request){ 0 });
-	if (request) {
-		forget_last_request();
-		rs_apply_request_settings();
-		restart_time_limit();
-		if (compression) {
-			keep_setting(compression);
-		}
+}
+
+/* Leaves the superglobals of the last request readable. */
+void open_empty_cycle(void)
+{
+	activate_output();
+	describe_request(&(struct request){ 0 });
+	sapi_activate();
+	SG(request_info).no_headers = 1;
+	begin_session(false);
+}
+
+static void read_request(void)
+{
+	struct request request;
+	rs_prepare_request(&request);
+	describe_request(&request);
+	if (compression) {
+		keep_setting(compression);
+	}
+	if (PG(max_input_time) == -1) {
+		start_time_limit();
+	} else {
+		stop_timer();
+		zend_set_timeout(PG(max_input_time), false);
 	}
 	sapi_activate();
-	SG(request_info).no_headers = !request;
-	if (request) {
-		if (PG(expose_php)) {
-			sapi_add_header(SAPI_PHP_VERSION_HEADER, sizeof(SAPI_PHP_VERSION_HEADER) - 1, 1);
-		}
-		start_default_buffer();
-		rebuild_superglobals();
-		start_module(filter_module);
-		start_module(zlib_module);
+	if (PG(expose_php) && !SG(headers_sent)) {
+		sapi_add_header(SAPI_PHP_VERSION_HEADER, sizeof(SAPI_PHP_VERSION_HEADER) - 1, 1);
 	}
-	begin_session(request);
+	start_default_buffer();
+	rebuild_superglobals();
+	start_module(filter_module);
+	start_module(zlib_module);
+}
+
+void open_request_cycle(void)
+{
+	activate_output();
+	forget_last_request();
+
+	/* As in an ordinary request, warnings about the input come before any script, and meet no error handler. */
+	zend_execute_data *caller = EG(current_execute_data);
+	int handled_errors = EG(user_error_handler_error_reporting);
+	EG(current_execute_data) = NULL;
+	EG(user_error_handler_error_reporting) = 0;
+	PG(during_request_startup) = 1;
+	read_request();
+	PG(during_request_startup) = 0;
+	EG(user_error_handler_error_reporting) = handled_errors;
+	EG(current_execute_data) = caller;
+
+	start_time_limit();
+	begin_session(true);
 }
 
 /* Reports an uncaught exception as PHP does, but lets the script go on. False if exit() or a fiber's end unwinds it. */

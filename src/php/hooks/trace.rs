@@ -1,21 +1,20 @@
-//! The running script's stack, read from the worker's second thread without stopping the first.
+//! The running script's stack, read from the worker's signal thread without stopping the first.
 
 use fpm::log::line::Frame;
 use fpm::sys::memory::peek;
 
-use crate::ffi::{self, Text};
+use crate::ffi::{self, RawText, Room};
 
 const MAX_TEXT: usize = 1024;
 /// Ends the walk of a stack that changed into a ring while it was read.
 const MAX_FRAMES: usize = 1024;
 
 #[unsafe(no_mangle)]
-extern "C" fn rs_peek(address: usize, buffer: *mut u8, length: usize) -> bool {
-    // SAFETY: C passes a variable of that size.
-    peek(address, unsafe { std::slice::from_raw_parts_mut(buffer, length) })
+extern "C" fn rs_peek(address: usize, room: Room) -> bool {
+    peek(address, room.bytes())
 }
 
-fn read_text(text: Text) -> Option<String> {
+fn read_text(text: RawText) -> Option<String> {
     let mut bytes = vec![0; text.length.min(MAX_TEXT)];
     (!text.bytes.is_null() && peek(text.bytes.addr(), &mut bytes)).then(|| String::from_utf8_lossy(&bytes).into_owned())
 }
@@ -28,7 +27,7 @@ pub fn read_stack(depth: usize) -> (Vec<Frame>, bool) {
         if address == 0 || placed >= depth {
             break;
         }
-        let mut raw = ffi::Frame { caller: 0, function: Text::NONE, file: Text::NONE, line: 0 };
+        let mut raw = ffi::Frame { caller: 0, function: RawText::NONE, file: RawText::NONE, line: 0 };
         if !ffi::shim_read_frame(address, &mut raw) {
             return (frames, false);
         }

@@ -1,28 +1,25 @@
 //! `.user.ini` files, cached by directory.
 
-use std::ffi::{CString, c_char};
+use std::ffi::CString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::Path;
 use std::time::Duration;
 
 use fpm::sys::time::Moment;
+use fpm::worker::script::as_path;
 use hashbrown::HashMap;
 
-use crate::ffi::{self, Table, Text};
+use crate::engine::UserSettings;
+use crate::ffi::{Table, Text};
 use crate::session;
 
 /// Paths can name one directory in endless ways, so the cache needs a bound.
 const MAX_DIRECTORIES: usize = 4096;
 
 struct Cached {
-    settings: *mut Table,
+    settings: UserSettings,
     root: Vec<u8>,
     expires: Moment,
-}
-
-impl Drop for Cached {
-    fn drop(&mut self) {
-        // SAFETY: it came from `shim_new_user_settings`, and PHP copies what it takes from it.
-        unsafe { ffi::shim_free_user_settings(self.settings) };
-    }
 }
 
 #[derive(Default)]
@@ -36,24 +33,33 @@ fn directories<'a>(root: &[u8], directory: &'a [u8]) -> impl Iterator<Item = &'a
     memchr::memchr_iter(b'/', directory).filter(move |&end| end >= first).map(|end| &directory[..end])
 }
 
-/// `directory` ends with a slash.
+fn absolute(directory: &[u8]) -> Vec<u8> {
+    if directory.starts_with(b"/") {
+        return directory.into();
+    }
+    let resolved = std::fs::canonicalize(Path::new(".").join(as_path(directory)));
+    resolved.map(|path| path.join("").into_os_string().into_vec()).unwrap_or_default()
+}
+
+/// `directory` ends with a slash, or is empty.
 #[unsafe(no_mangle)]
-extern "C" fn rs_user_settings(directory: Text, filename: *const c_char, ttl: i64) -> *mut Table {
+extern "C" fn rs_user_settings(directory: Text, filename: Text, ttl: i64) -> *mut Table {
     let directory = directory.or_empty();
     let looked_up = session::with(|session| {
         let (root, now) = (session.worker.exchange.params.get(b"DOCUMENT_ROOT"), session.worker.started());
         match (root, session.user_ini.0.get(directory)) {
             (None, _) => Ok(std::ptr::null_mut()),
-            (Some(root), Some(cached)) if cached.root == root && now < cached.expires => Ok(cached.settings),
+            (Some(root), Some(cached)) if cached.root == root && now < cached.expires => Ok(cached.settings.as_ptr()),
             (Some(root), _) => Err((root.to_vec(), now + Duration::from_secs(ttl.try_into().unwrap_or(0)))),
         }
     });
     looked_up.unwrap_or_else(|(root, expires)| {
-        let settings = ffi::shim_new_user_settings();
-        for path in directories(&root, directory).flat_map(CString::new) {
-            // SAFETY: the table is live, and both are C strings.
-            unsafe { ffi::shim_read_user_settings(settings, path.as_ptr(), filename) };
-        }
+        let mut settings = session::with(|session| session.php).new_user_settings();
+        let filename = CString::new(filename.or_empty()).unwrap_or_default();
+        directories(&root, &absolute(directory))
+            .flat_map(CString::new)
+            .for_each(|path| settings.read(&path, &filename));
+        let table = settings.as_ptr();
         session::with(|session| {
             let cache = &mut session.user_ini.0;
             if cache.len() >= MAX_DIRECTORIES {
@@ -61,6 +67,6 @@ extern "C" fn rs_user_settings(directory: Text, filename: *const c_char, ttl: i6
             }
             cache.insert(directory.into(), Cached { settings, root, expires });
         });
-        settings
+        table
     })
 }

@@ -1,0 +1,54 @@
+//! Tells the master how full opcache is, and when it waits to restart.
+
+use std::time::Duration;
+
+use fpm::ipc::Report;
+use fpm::status::OpcacheUse;
+use fpm::sys::time::Moment;
+
+use crate::engine::Running;
+use crate::session;
+
+const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Sampler {
+    next_sample: Moment,
+    epoch: Option<u64>,
+}
+
+/// Reports now and then, and at once if a restart has been scheduled or has come.
+pub fn report(request: Running) {
+    let is_due = session::with(|session| {
+        let (now, sampler) = (session.worker.started(), &mut session.opcache);
+        let is_due = now >= sampler.next_sample;
+        if is_due {
+            sampler.next_sample = now + SAMPLE_INTERVAL;
+        }
+        is_due
+    });
+    // Only a compilation fills the cache, and while a restart waits, every request compiles.
+    if request.take_has_compiled() | is_due {
+        report_state(request, is_due);
+    }
+}
+
+fn report_state(request: Running, even_if_unchanged: bool) {
+    let Some(state) = request.opcache_state() else { return };
+    let epoch = 2 * state.restarts + u64::from(state.restart_is_pending);
+    let [used_bytes, free_bytes, wasted_bytes, scripts, hits, misses] = state.figures;
+    let figures = OpcacheUse { used_bytes, free_bytes, wasted_bytes, scripts, hits, misses };
+    session::try_with(|session| {
+        if session.opcache.epoch.replace(epoch) != Some(epoch) || even_if_unchanged {
+            session.worker.tell(&Report::Opcache { figures, epoch, is_used: state.is_used });
+        }
+    });
+}
+
+/// # Safety
+/// A PHP request must be running.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rs_report_opcache() {
+    // SAFETY: the caller vouches for it.
+    report_state(unsafe { Running::assume() }, false);
+}

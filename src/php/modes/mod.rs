@@ -1,0 +1,4 @@
+//! The ways in which a worker runs PHP.
+
+pub mod classic;
+pub mod resident;

@@ -1,0 +1,124 @@
+//! A worker's second thread, which acts on signals while the script runs on, and its last words in a crash.
+
+use std::net::Shutdown;
+use std::os::fd::OwnedFd;
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::Duration;
+
+use nix::sys::signal::kill;
+use nix::unistd::{Pid, getpid, getppid};
+
+use super::Tracer;
+use crate::fastcgi::Failure;
+use crate::ipc::seat::{Reply, Seat};
+use crate::ipc::{Channel, Frames, Report};
+use crate::sys::fd::{self, PollFlags};
+use crate::sys::published::Published;
+use crate::sys::signal::Signal;
+use crate::sys::{crash, group, process, socket, worker_signal};
+
+static SEAT: OnceLock<&Seat> = OnceLock::new();
+
+/// How long after its manager's death the master's own may show.
+const MASTER_DEATH_LAG: Duration = Duration::from_millis(200);
+
+pub struct SignalThread {
+    pub link: &'static Channel,
+    pub seat: &'static Seat,
+    pub listener: Option<&'static OwnedFd>,
+    pub tracer: Option<Tracer>,
+    pub trace_depth: usize,
+}
+
+impl SignalThread {
+    pub fn start(self) -> std::io::Result<()> {
+        let seat = *SEAT.get_or_init(|| self.seat);
+        crash::set_last_words(answer_crash);
+        let mut parent = getppid();
+        let thread = worker_signal::start_thread(move |signal| self.handle(signal, &mut parent))?;
+        seat.signal_thread.store(thread as u32, SeqCst);
+        Ok(())
+    }
+
+    fn handle(&self, signal: Signal, parent: &mut Pid) {
+        let is_orphaned = std::mem::replace(parent, getppid()) != *parent;
+        let patience = if is_orphaned { MASTER_DEATH_LAG } else { Duration::ZERO };
+        let has_master = !fd::wait(self.link, PollFlags::empty(), Some(patience));
+        if !has_master {
+            self.outlive_master();
+        }
+        match signal {
+            Signal::SIGTERM | Signal::SIGINT if !has_master => self.end_now(Failure::BadGateway),
+            Signal::SIGTERM | Signal::SIGINT => self.tell(&Report::AskedToLeave { at_once: true }),
+            Signal::SIGQUIT => self.tell(&Report::AskedToLeave { at_once: false }),
+            // The others are meant for the master, and come here when they are sent to a whole service.
+            _ => {}
+        }
+        if let Some(failure) = self.seat.take_expiry() {
+            self.seat.failure.store(failure as u32, Relaxed);
+            self.send_trace();
+            answer(self.seat, failure);
+            self.tell(&Report::Expired);
+        } else if self.seat.take_trace_order() {
+            self.send_trace();
+        }
+    }
+
+    fn tell(&self, report: &Report) {
+        let _ = self.link.send(report, &[]);
+    }
+
+    fn send_trace(&self) {
+        let (frames, complete) = self.tracer.map_or((Vec::new(), true), |tracer| tracer(self.trace_depth));
+        self.tell(&Report::Trace { frames: Frames::new(&frames), complete });
+    }
+
+    /// Lets the running request finish, and frees the address for the next master at once.
+    fn outlive_master(&self) {
+        self.seat.order_retirement();
+        if let Some(listener) = self.listener {
+            let _ = fd::replace(listener, self.link);
+        }
+        if self.seat.is_waiting() {
+            let _ = kill(getpid(), worker_signal::WAKE);
+        }
+    }
+
+    /// Does what the master would: answers the client, and ends the worker with its request's subprocesses.
+    fn end_now(&self, failure: Failure) -> ! {
+        answer(self.seat, failure);
+        group::signal_group_of(getpid().as_raw(), Signal::SIGKILL);
+        process::exit(process::FAILED)
+    }
+}
+
+/// Runs in a signal handler.
+fn answer_crash() {
+    if let Some(seat) = SEAT.get() {
+        answer(seat, Failure::BadGateway);
+    }
+}
+
+fn answer(seat: &Seat, failure: Failure) {
+    if !seat.start_reply() {
+        return;
+    }
+    seat.failure.store(failure as u32, Relaxed);
+    let (bytes, length) = seat.failure_reply(failure, seat.is_reusable());
+    Published::borrow(|connection| {
+        if socket::send(connection, &bytes[..length]).is_ok_and(|sent| sent == length) {
+            seat.set_reply(Reply::Ended);
+        }
+        // A core dump would otherwise keep a connection that has no future open for seconds.
+        if !seat.is_reusable() {
+            socket::shutdown(connection, Shutdown::Write);
+        }
+    });
+}
+
+/// For the main thread, once its request has expired: the master is about to end the whole process group.
+pub fn wait_to_be_killed() -> ! {
+    std::thread::sleep(Duration::from_secs(5));
+    process::exit(process::FAILED)
+}
