@@ -25,7 +25,7 @@ fn the_time_limit_ends_each_endless_script_and_no_other() {
 }
 
 /// PHP code that uses this much CPU time.
-fn burn(seconds: f64) -> String {
+pub fn burn(seconds: f64) -> String {
     let used = "(($u = getrusage())['ru_utime.tv_sec'] + $u['ru_stime.tv_sec'] + ($u['ru_utime.tv_usec'] + $u['ru_stime.tv_usec']) / 1e6)";
     format!("for ($end = {used} + {seconds}; {used} < $end;);")
 }

@@ -1,10 +1,12 @@
 //! End-to-end tests: the real binaries, real PHP and real web servers. They form one program to keep linking short.
 
+mod bodies;
 mod containers;
 mod daemon;
 mod demo;
 mod differential;
 mod engine;
+mod extensions;
 mod faults;
 mod hardening;
 mod kinds;
@@ -16,6 +18,7 @@ mod reload;
 mod serving;
 mod site;
 mod stop;
+mod subprocesses;
 mod systemd;
 mod upgrade;
 mod web_servers;

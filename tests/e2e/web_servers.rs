@@ -16,8 +16,13 @@ const APP: &str = "
         case 'warn': for ($i = 0; $i < 200; $i++) error_log(str_repeat('w', 100)); echo 'warned'; break;
         case 'finish': echo 'early'; fastcgi_finish_request(); echo 'late'; break;
         case 'upload': readfile($_FILES['f']['tmp_name']); break;
+        case 'form': echo strlen($_POST['x']); break;
+        case 'input': echo strlen(file_get_contents('php://input')); break;
+        case 'refuse': http_response_code(403); echo str_repeat('x', 20000); if ($_GET['finish']) fastcgi_finish_request(); break;
         default: echo implode('|', [$_SERVER['SCRIPT_NAME'], $_SERVER['PATH_INFO'] ?? '', $_REQUEST['x'] ?? '', $_SERVER['PHP_AUTH_PW'] ?? '']);
     }";
+
+const LARGE: usize = 1_500_000;
 
 /// fpm, and the port for the web server in front of it.
 struct Site {
@@ -65,7 +70,8 @@ enum Connections {
     OnePerRequest,
 }
 
-fn check(connections: Connections, start: fn(&Site) -> Box<dyn Any>) {
+/// `longest_chunked` is the size of the larger of the chunked bodies that it is sent.
+fn check(connections: Connections, longest_chunked: usize, start: fn(&Site) -> Box<dyn Any>) {
     for builder in [fpm().tcp(), fpm()] {
         let site = Site { fpm: builder.pool("listen.mode = 0666").script("app.php", APP).start(), port: free_port() };
         let _web_server = start(&site);
@@ -76,6 +82,7 @@ fn check(connections: Connections, start: fn(&Site) -> Box<dyn Any>) {
             assert!((1..10).contains(&site.connections_made()), "{} connections", site.connections_made());
         }
         check_requests(&client);
+        check_bodies(&client, longest_chunked);
         check_crowd_across_a_reload(&site);
     }
 }
@@ -98,6 +105,23 @@ fn check_requests(client: &Client) {
     assert!(client.post("/app.php?do=upload", MULTIPART, multipart(&[], "f", "f.bin", &file)).body == file);
 }
 
+fn check_bodies(client: &Client, longest_chunked: usize) {
+    for size in [10, longest_chunked] {
+        let text = "x".repeat(size);
+        let chunked = |method, action: &str, kind, body: &[u8]| {
+            let headers = [("Content-Type", kind), ("Transfer-Encoding", "chunked")];
+            client.send(method, &format!("/app.php?do={action}"), &headers, body).unwrap().ok()
+        };
+        assert_eq!(chunked("PUT", "input", "text/plain", text.as_bytes()), size.to_string());
+        assert_eq!(chunked("POST", "form", FORM, format!("x={text}").as_bytes()), size.to_string());
+        assert!(chunked("POST", "upload", MULTIPART, &multipart(&[], "f", "f.bin", text.as_bytes())) == text);
+    }
+    for finish in [0, 1] {
+        let refused = client.send("PUT", &format!("/app.php?do=refuse&finish={finish}"), &[], &[b'x'; LARGE]).unwrap();
+        assert_eq!((refused.status, refused.body.len()), (403, 20_000));
+    }
+}
+
 /// More clients than workers, which php-fpm cannot serve over reused connections.
 fn check_crowd_across_a_reload(site: &Site) {
     let port = site.port;
@@ -118,7 +142,7 @@ fn check_crowd_across_a_reload(site: &Site) {
 
 #[test]
 fn nginx() {
-    check(Connections::Reused, |site| {
+    check(Connections::Reused, LARGE, |site| {
         let example =
             site.example("nginx", ["listen 80", "listen 127.0.0.1:PORT"], ["127.0.0.1:9000", "unix:{listen}"]);
         Box::new(Nginx::with_http_block(site.port, 1, &example))
@@ -127,7 +151,7 @@ fn nginx() {
 
 #[test]
 fn apache() {
-    check(Connections::Reused, |site| {
+    check(Connections::Reused, LARGE, |site| {
         let modules = ["mpm_event", "authz_core", "dir", "proxy", "proxy_fcgi"];
         let modules =
             modules.map(|name| format!("LoadModule {name}_module /usr/lib/apache2/modules/mod_{name}.so\n")).concat();
@@ -143,7 +167,8 @@ fn apache() {
 
 #[test]
 fn haproxy() {
-    check(Connections::Reused, |site| {
+    // HAProxy itself refuses a chunked body that does not fit into its buffer.
+    check(Connections::Reused, 5000, |site| {
         let example = site.example("haproxy", ["bind :80", "bind 127.0.0.1:PORT"], ["127.0.0.1:9000", "{listen}"]);
         site.run("haproxy -W -db -f {dir}/web.conf", &format!("global\nmaxconn 100\n{example}"), "Loading success")
     });
@@ -151,7 +176,7 @@ fn haproxy() {
 
 #[test]
 fn caddy() {
-    check(Connections::OnePerRequest, |site| {
+    check(Connections::OnePerRequest, LARGE, |site| {
         let example =
             site.example("caddyfile", [":80 {", ":PORT {\nbind 127.0.0.1"], ["127.0.0.1:9000", "unix/{listen}"]);
         let command_line =
@@ -166,7 +191,7 @@ fn caddy() {
 
 #[test]
 fn lighttpd() {
-    check(Connections::OnePerRequest, |site| {
+    check(Connections::OnePerRequest, LARGE, |site| {
         let unix = [r#""host" => "127.0.0.1", "port" => 9000"#, r#""socket" => "{listen}""#];
         let example = site.example("lighttpd", ["port = 80", "port = PORT\nserver.bind = \"127.0.0.1\""], unix);
         site.run(

@@ -9,6 +9,7 @@ mod defects;
 mod dialect;
 mod functions;
 mod ini_layers;
+mod inventory;
 mod layouts;
 mod listeners;
 mod processes;

@@ -1,7 +1,7 @@
 //! The ways in which a resident worker's request, or its boot, can end.
 
 use testbed::fastcgi::STDOUT;
-use testbed::http::FORM;
+use testbed::http::{FORM, MULTIPART, multipart};
 use testbed::{Server, until};
 
 use super::{Scripted, gate, resident, resident_script};
@@ -160,4 +160,82 @@ fn a_worker_takes_no_request_until_it_has_booted() {
     assert!((0..20).all(|_| pid(&server) == before));
     server.open("boot");
     until("the new script serves", || pid(&server) == "new");
+}
+
+#[test]
+fn a_request_that_ends_the_script_gets_nothing_that_others_left() {
+    let script = "class Left { function __destruct() { @setcookie('user', 'alice'); echo 'left by alice'; } }
+        register_shutdown_function(fn () => print 'left by the boot');
+        function main() { $kept = []; while (fpm_handle_request(function () use (&$kept) { eval(getenv('CODE')); })); }
+        main();";
+    let alice = "$kept[] = new Left; $GLOBALS['global'] = new Left; $_SESSION = $_GET = [new Left];
+        register_shutdown_function(function () { @setcookie('user', 'alice'); echo 'left by alice', @$_COOKIE['bob'], \"\\n\";
+            file_put_contents('{dir}/tmp/ran', 'x', FILE_APPEND); });";
+    let own = "ob_start(); echo 'bob'; register_shutdown_function(function () { header('X-Own: 1'); echo ' ends';
+        register_shutdown_function(fn () => print '.'); });";
+    let server = resident_script(script).start();
+    let endings = [
+        ("exit;", 200),
+        ("(new Fiber(fn () => exit))->start();", 200),
+        ("trigger_error('fatal', E_USER_ERROR);", 500),
+        ("set_time_limit(1); for (;;);", 500),
+        ("register_shutdown_function(fn () => register_shutdown_function(fn () => exit)); exit;", 200),
+        ("register_shutdown_function(fn () => register_shutdown_function(fn () => oops())); exit;", 500),
+    ];
+    for (round, (ending, status)) in endings.into_iter().enumerate() {
+        server.eval(alice).ok();
+        let reply = server.send(&server.code(&format!("{own} {ending}")).param("HTTP_COOKIE", "bob=secret"));
+        let seen = (reply.status, reply.text(), reply.header("X-Own"), reply.header("Set-Cookie"));
+        assert_eq!(seen, (status, "bob ends.".into(), Some("1"), None), "{ending}");
+        until("the earlier shutdown function has run", || server.read("tmp/ran").len() == round + 1);
+    }
+    server.wait_for_log("left by alice");
+    assert!(!server.log().contains("secret"));
+}
+
+#[test]
+fn warnings_about_the_input_meet_no_error_handler() {
+    let limits = "php_admin_value[post_max_size] = 1K\nphp_admin_value[max_input_vars] = 2\nphp_admin_value[max_file_uploads] = 0";
+    let server =
+        resident("set_error_handler(fn ($level, $text) => throw new ErrorException($text));").pool(limits).start();
+    let request =
+        server.code("echo error_get_last()['message']; try { trigger_error('own'); } catch (Exception) { echo '!'; }");
+    for (request, warning) in [
+        (request.clone().post(FORM, vec![b'a'; 2000]), "exceeds the limit of 1024 bytes"),
+        (request.clone().post(FORM, "a&b&c&d"), "Input variables exceeded 2"),
+        (request.clone().param("QUERY_STRING", "a&b&c&d"), "Input variables exceeded 2"),
+        (request.clone().post("multipart/form-data", "a"), "Missing boundary"),
+        (request.clone().post(MULTIPART, multipart(&[], "f", "f", b"f")), "allowable file uploads"),
+    ] {
+        let reply = server.send(&request);
+        assert!(reply.ok().contains(warning) && reply.text().ends_with('!'), "{reply:?}");
+        assert!(reply.stderr.contains(warning) && reply.stderr.contains("in Unknown on line 0"), "{reply:?}");
+    }
+}
+
+#[test]
+fn without_a_time_limit_the_limit_for_input_ends_nothing() {
+    let burn = crate::engine::burn(1.2);
+    let server =
+        resident(&burn).pool("php_admin_value[max_execution_time] = 0\nphp_admin_value[max_input_time] = 1").start();
+    let before = pid(&server);
+    server.eval(&burn).ok();
+    assert_eq!(pid(&server), before);
+}
+
+#[test]
+fn a_worker_that_hangs_as_it_ends_is_replaced() {
+    const LOOP: &str = "while (fpm_handle_request(fn () => eval(getenv('CODE'))));";
+    let destructor = format!("$stuck = new class {{ function __destruct() {{ sleep(1000); }} }}; {LOOP}");
+    let hangs = [
+        (format!("{LOOP} sleep(1000);"), "pm.max_requests = 1", ""),
+        (destructor.clone(), "pm.max_memory = 1M", ""),
+        (destructor, "", "exit;"),
+    ];
+    let servers = hangs.map(|(script, limit, ending)| {
+        let server = resident_script(&script).pool(limit).start();
+        let first = server.eval(&format!("echo getmypid(); {ending}")).ok();
+        (server, first)
+    });
+    servers.iter().for_each(|(server, first)| assert_ne!(pid(server), *first));
 }

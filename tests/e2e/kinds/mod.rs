@@ -7,6 +7,7 @@ mod fastcgi;
 mod frameworks;
 mod isolation;
 mod lifecycle;
+mod opcache;
 mod tasks;
 mod watch;
 
