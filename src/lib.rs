@@ -4,11 +4,12 @@ pub mod cli;
 pub mod config;
 pub mod event;
 pub mod fastcgi;
-pub mod ipc;
 pub mod log;
 pub mod manager;
 pub mod master;
 pub mod monitor;
+
+pub mod protocol;
 pub mod rights;
 pub mod status;
 pub mod sys;

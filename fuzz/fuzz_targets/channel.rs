@@ -3,7 +3,7 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 
-use fpm::ipc::{Channel, ManagerReport, Report, decode};
+use fpm::protocol::{Channel, ManagerReport, Report, decode};
 use fpm::sys::memory::Parcel;
 use fpm::sys::socket::{Blocking, send_parts};
 use serde::Serialize;

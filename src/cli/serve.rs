@@ -10,7 +10,7 @@ use super::{control, daemon};
 use crate::config::{self, Config, Level, Options};
 use crate::log::Logs;
 use crate::master::inheritance::Inheritance;
-use crate::master::launcher::{Launcher, charter_of};
+use crate::master::launcher::{Launcher, tenant_key};
 use crate::master::{self, Invocation, StartFailure, give_up};
 use crate::sys::{Context, fd, signal};
 
@@ -99,7 +99,7 @@ fn test(config: &Config, launcher: &mut Launcher, logs: &mut Logs) -> Result<(),
     let mut tried = HashSet::new();
     for pool in &config.pools {
         master::open_pool_logs(logs, pool).map_err(|reason| (reason, StartFailure::Setup))?;
-        if charter_of(pool).start_up().is_some_and(|start_up| tried.insert(start_up)) {
+        if tenant_key(pool).start_up().is_some_and(|start_up| tried.insert(start_up)) {
             launcher
                 .hold(Some(&pool.php.binary))
                 .map_err(|reason| (format!("[pool {}] {reason}", pool.name), StartFailure::Setup))?;

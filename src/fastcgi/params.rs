@@ -53,7 +53,7 @@ impl Params {
         Ok(())
     }
 
-    /// A repeated name keeps its place and takes the new value.
+    /// A repeated name keeps its position and takes the new value.
     pub fn set(&mut self, name: &[u8], value: &[u8]) {
         let Self { text, list, index, hasher } = self;
         let is_it = |&at: &u32| name_of(text, &list[at as usize]) == name;
@@ -116,19 +116,19 @@ impl Params {
         }
     }
 
-    /// How many places [`Params::at`] has.
-    pub fn places(&self) -> usize {
+    /// How many indexes [`Params::at`] has.
+    pub fn count(&self) -> usize {
         self.list.len()
     }
 
     /// `None` for a removed param.
-    pub fn at(&self, place: usize) -> Option<(&[u8], &[u8])> {
-        let param = self.list.get(place)?;
+    pub fn at(&self, index: usize) -> Option<(&[u8], &[u8])> {
+        let param = self.list.get(index)?;
         Some((name_of(&self.text, param), self.value_of(param)?.to_bytes()))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
-        (0..self.places()).filter_map(|place| self.at(place))
+        (0..self.count()).filter_map(|index| self.at(index))
     }
 }
 

@@ -13,7 +13,7 @@ use nix::fcntl::OFlag;
 use super::syslog::Syslog;
 use crate::config::Level;
 use crate::sys::fd::{self, PollFlags};
-use crate::sys::path::Place;
+use crate::sys::path::Location;
 use crate::sys::{socket, would_block};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -39,7 +39,7 @@ impl Destination {
                 .and_then(|digits| digits.parse().ok()),
         };
         // Images link their log files to /dev/stderr.
-        let linked = || Place::find(path, true).ok()?.descriptor.filter(|&(pid, _)| pid == std::process::id());
+        let linked = || Location::find(path, true).ok()?.descriptor.filter(|&(pid, _)| pid == std::process::id());
         let number = number.filter(|&number| number >= 0).or_else(|| linked().map(|(_, number)| number));
         let Some(number) = number else { return Ok(Self::File(path.into())) };
         let identity = |number| copy_of(number)?.metadata().map(|file| (file.dev(), file.ino()));
@@ -82,11 +82,11 @@ impl Writer {
     fn open(destination: &Destination) -> io::Result<Self> {
         Ok(match destination {
             Destination::File(path) => {
-                let place = Place::find(path, true)?;
+                let location = Location::find(path, true)?;
                 // Containers name another process's descriptor.
-                match place.descriptor {
+                match location.descriptor {
                     Some((pid, number)) => Self::Plain(open_anew(pid, number)?),
-                    None => Self::Plain(place.open(OFlag::O_WRONLY | OFlag::O_APPEND, 0o600)?),
+                    None => Self::Plain(location.open(OFlag::O_WRONLY | OFlag::O_APPEND, 0o600)?),
                 }
             }
             Destination::Descriptor(number) => match copy_of(*number)? {

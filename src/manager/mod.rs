@@ -10,7 +10,7 @@ use jiff::tz::TimeZone;
 
 use self::watch::Watch;
 use crate::config::Kind;
-use crate::ipc::{self, Channel, Commission, Launch, ManagerReport, PhpFacts, Purpose, Spawn};
+use crate::protocol::{self, Channel, Launch, ManagerReport, ManagerSpec, PhpFacts, Purpose, Spawn};
 use crate::rights::confine;
 use crate::sys::process::{FAILED, fail};
 use crate::sys::signal::{self, Signal};
@@ -20,7 +20,7 @@ use crate::worker::{self, Engine, Inheritance, Worker};
 /// Takes up the channel on stdin and runs `body` with its first message. Returns the exit code.
 pub fn launched(build: Option<&str>, body: impl FnOnce(Channel, Launch) -> Result<(), String>) -> u8 {
     let run = || {
-        if build != Some(ipc::BUILD) {
+        if build != Some(protocol::BUILD) {
             return Err(
                 "this program is of another build than the master; install both together and run `fpm upgrade`".into(),
             );
@@ -39,36 +39,36 @@ pub fn launched(build: Option<&str>, body: impl FnOnce(Channel, Launch) -> Resul
 
 pub struct Manager {
     channel: Channel,
-    commission: Box<Commission>,
+    spec: Box<ManagerSpec>,
     inheritance: Inheritance,
     null: OwnedFd,
 }
 
 impl Manager {
     /// Gathers what a chroot or a cleared environment would hide.
-    pub fn new(channel: Channel, title: String, name: &str, commission: Box<Commission>) -> Result<Self, String> {
+    pub fn new(channel: Channel, title: String, name: &str, spec: Box<ManagerSpec>) -> Result<Self, String> {
         crash::install_handlers();
         signal::catch_outside_signals();
-        let listener_place = commission.listener_number.map(fd::inherit).transpose();
-        sys::title::set(&format!("{title}: manager of {}", commission.pools.join(", ")));
+        let reserved_fd = spec.listener_number.map(fd::inherit).transpose();
+        sys::title::set(&format!("{title}: manager of {}", spec.pools.join(", ")));
         sys::title::set_name(name);
         let inheritance = Inheritance {
             title,
             zone: TimeZone::system(),
             headers: Default::default(),
-            listener_place: listener_place.context(|| "cannot keep a number for the listener".into())?,
+            reserved_fd: reserved_fd.context(|| "cannot keep a number for the listener".into())?,
             settled: false,
         };
-        Ok(Self { channel, commission, inheritance, null: fd::null().context(|| "cannot open /dev/null".into())? })
+        Ok(Self { channel, spec, inheritance, null: fd::null().context(|| "cannot open /dev/null".into())? })
     }
 
     /// Forks workers until the master closes the channel.
     pub fn serve(mut self, facts: PhpFacts, engine: &mut dyn Engine) {
         // A worker starts with this mask, so it misses no signal before it has its signal thread.
         signal::hold_outside_and_child_signals();
-        let charter = &self.commission.charter;
-        let mut watch = Watch::new(&self.commission.watch, charter.confinement.chroot.as_deref());
-        self.inheritance.settled = charter.php.as_ref().is_some_and(|php| php.surroundings.is_some());
+        let key = &self.spec.key;
+        let mut watch = Watch::new(&self.spec.watch, key.confinement.chroot.as_deref());
+        self.inheritance.settled = key.php.as_ref().is_some_and(|php| php.pool_context.is_some());
         self.inheritance.headers = facts.headers.clone();
         self.tell(&ManagerReport::Ready(facts));
         loop {
@@ -98,7 +98,7 @@ impl Manager {
     fn collect_workers(&self) {
         while let Some(pid) = process::peek_ended() {
             // A program must not outlive its worker, and the master can find the group only until that is collected.
-            if self.commission.charter.php.is_none() {
+            if self.spec.key.php.is_none() {
                 group::signal_group_of(pid, Signal::SIGKILL);
             }
             if let Some(status) = process::wait(pid) {
@@ -120,9 +120,9 @@ impl Manager {
 /// The manager of pools that run other programs and no PHP.
 pub fn main(build: Option<&str>) -> u8 {
     launched(build, |channel, launch| {
-        let Purpose::Manage(commission) = launch.purpose else { return Err("this program has no PHP".into()) };
-        let confinement = commission.charter.confinement.clone();
-        let manager = Manager::new(channel, launch.title, &launch.name, commission)?;
+        let Purpose::Manage(spec) = launch.purpose else { return Err("this program has no PHP".into()) };
+        let confinement = spec.key.confinement.clone();
+        let manager = Manager::new(channel, launch.title, &launch.name, spec)?;
         confine(&confinement)?;
         manager.serve(PhpFacts::default(), &mut Programs);
         Ok(())

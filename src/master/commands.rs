@@ -99,7 +99,7 @@ impl Master {
         for worker in self
             .workers
             .values_mut()
-            .filter(|worker| pool.is_none_or(|pool| worker.pool == pool) && worker.seat.running().is_some())
+            .filter(|worker| pool.is_none_or(|pool| worker.pool == pool) && worker.scoreboard.running().is_some())
         {
             worker.tracing.clients.push(client);
             worker.order_trace();

@@ -9,8 +9,8 @@ use super::{ConnectionId, Master, PoolId, Timer, Token};
 use crate::config::Level;
 use crate::event::Interest;
 use crate::fastcgi::{Begin, Decoder, Head, record};
-use crate::ipc::Fate;
-use crate::ipc::board::Slot;
+use crate::protocol::Disposition;
+use crate::protocol::slot_table::Slot;
 use crate::sys::time::Moment;
 use crate::sys::{socket, would_block};
 
@@ -228,20 +228,20 @@ impl Master {
     }
 
     /// Takes a connection back from a worker.
-    pub(super) fn take_back(&mut self, id: ConnectionId, fate: Fate) {
+    pub(super) fn take_back(&mut self, id: ConnectionId, disposition: Disposition) {
         self.forget_input(id);
-        match fate {
-            Fate::Keep(bytes) if bytes.is_empty() => self.await_input(id),
-            Fate::Keep(bytes) => {
+        match disposition {
+            Disposition::Keep(bytes) if bytes.is_empty() => self.await_input(id),
+            Disposition::Keep(bytes) => {
                 self.connections[id].decoder.feed(&bytes);
                 self.read_connection(id);
             }
-            Fate::Linger => self.start_lingering(id),
-            Fate::Drain => {
+            Disposition::Linger => self.start_lingering(id),
+            Disposition::Drain => {
                 self.start_lingering(id);
                 self.drain_on(id);
             }
-            Fate::Close => self.close_connection(id),
+            Disposition::Close => self.close_connection(id),
         }
     }
 

@@ -8,16 +8,16 @@ use super::pool::Standing;
 use super::watch::Watch;
 use super::{ConnectionId, Master, PoolId};
 use crate::config::{self, Dispatch, Mechanism};
-use crate::ipc::board::{self, Board, SLOTS, Slot};
+use crate::protocol::slot_table::{self, SLOTS, Slot, SlotTable};
 use crate::sys::fd;
 use crate::sys::memory::Shared;
 use crate::sys::ready_set::{self, ReadySet};
 
 pub struct Direct {
     pub set: ReadySet,
-    pub board: Shared<Board>,
+    pub table: Shared<SlotTable>,
     pub watch: Watch,
-    board_fd: OwnedFd,
+    table_fd: OwnedFd,
     slots: Vec<Option<(Slot, ConnectionId)>>,
     free: Vec<usize>,
     generation: u32,
@@ -25,8 +25,8 @@ pub struct Direct {
 
 impl Direct {
     pub fn new() -> io::Result<Self> {
-        let (set, (board, board_fd)) = (ReadySet::new()?, Shared::create()?);
-        Ok(Self { set, board, watch: Watch::default(), board_fd, slots: Vec::new(), free: Vec::new(), generation: 0 })
+        let (set, (table, table_fd)) = (ReadySet::new()?, Shared::create()?);
+        Ok(Self { set, table, watch: Watch::default(), table_fd, slots: Vec::new(), free: Vec::new(), generation: 0 })
     }
 
     pub fn has_connections(&self) -> bool {
@@ -34,7 +34,7 @@ impl Direct {
     }
 
     pub fn descriptors(&self) -> [BorrowedFd<'_>; 2] {
-        [self.set.as_fd(), self.board_fd.as_fd()]
+        [self.set.as_fd(), self.table_fd.as_fd()]
     }
 
     pub fn connection_in(&self, slot: Slot) -> Option<ConnectionId> {
@@ -74,7 +74,7 @@ impl Master {
         };
         connection.slot = connection.slot.or_else(|| direct.assign_slot(id));
         connection.slot.is_some_and(|slot| {
-            direct.board.assign(slot, None);
+            direct.table.assign(slot, None);
             direct.set.arm_connection(&connection.fd, slot.0).is_ok()
         })
     }
@@ -83,7 +83,7 @@ impl Master {
         let connection = &mut self.connections[id];
         if let (Some(slot), Some(direct)) = (connection.slot.take(), self.pools[connection.pool].direct.as_mut()) {
             direct.set.remove(&connection.fd);
-            direct.board.end(slot);
+            direct.table.end(slot);
             direct.slots[slot.index()] = None;
             direct.free.push(slot.index());
         }
@@ -102,14 +102,19 @@ impl Master {
     pub(super) fn seize(&mut self, pool: PoolId, slot: Slot) -> Option<ConnectionId> {
         let direct = self.pools[pool].direct.as_ref()?;
         let id = direct.connection_in(slot).filter(|&id| self.connections[id].state == State::Parked)?;
-        direct.board.assign(slot, Some(board::MASTER));
+        direct.table.assign(slot, Some(slot_table::MASTER));
         self.connections[id].state = State::Reading;
         Some(id)
     }
 
     /// Takes a parked connection unless a worker holds it.
     pub(super) fn try_seize(&mut self, pool: PoolId, slot: Slot, hung_up: bool) -> Option<ConnectionId> {
-        self.pools[pool].direct.as_ref()?.board.claim(slot, board::MASTER, hung_up).then(|| self.seize(pool, slot))?
+        self.pools[pool]
+            .direct
+            .as_ref()?
+            .table
+            .claim(slot, slot_table::MASTER, hung_up)
+            .then(|| self.seize(pool, slot))?
     }
 
     /// A worker that has died may have been woken for an event. Arming again repeats the events that still hold.

@@ -11,8 +11,8 @@ use super::workers::Worker;
 use super::{ConnectionId, Master, PoolId, Timer, WorkerId};
 use crate::config::{Dispatch, DispatchKey, Level};
 use crate::fastcgi::{Begin, Failure, Params};
-use crate::ipc::{Order, TaskErrorKind, seat};
 use crate::log::access::{self, Entry};
+use crate::protocol::{Order, TaskErrorKind, scoreboard};
 use crate::status::Route;
 use crate::sys::{self, socket};
 
@@ -105,7 +105,7 @@ impl Master {
         // Set before the look for a free worker: one that comes free after that look then says so.
         let is_wanted = !self.pools[id].queue.is_empty();
         for (_, worker) in self.workers_of(id).filter(|(_, worker)| !worker.direct) {
-            worker.seat.wanted.store(is_wanted.into(), SeqCst);
+            worker.scoreboard.wanted.store(is_wanted.into(), SeqCst);
         }
         let mut index = 0;
         while let Some(&waiting) = self.pools[id].queue.get(index) {
@@ -218,7 +218,7 @@ impl Master {
         let (since, worker) = (waiting.since, &self.workers[id]);
         // After an upgrade the connections go to the new master instead.
         let is_closing = self.pools[worker.pool].is_closing() && !self.succession.is_replaced();
-        worker.seat.closing.store(is_closing.into(), Relaxed);
+        worker.scoreboard.closing.store(is_closing.into(), Relaxed);
         let (order, fds) = match waiting.job {
             Job::Request(connection) => {
                 let connection = &self.connections[connection];
@@ -254,7 +254,7 @@ impl Master {
     /// Counts a request that no worker has counted, and writes its line in the access log.
     pub(super) fn record(&mut self, pool: PoolId, recipe: &Recipe, answered: Answered) {
         let Answered { status, params, connection, pid, waited, ran } = answered;
-        seat::count_into(&mut self.pools[pool].ledger.totals, status, waited, ran);
+        scoreboard::count_into(&mut self.pools[pool].ledger.totals, status, waited, ran);
         let (Some((log, format)), Some(settings)) = (&recipe.logs.access, &recipe.config.access_log) else { return };
         let (now, own_pid) = (SystemTime::now(), std::process::id() as i32);
         let param = |name: &[u8]| params.get(name).unwrap_or_default();

@@ -16,9 +16,9 @@ use super::workers::Worker;
 use super::{ConnectionId, Master, PoolId, StartFailure, TenantId, Timer, WorkerId};
 use crate::config::{Level, Mode};
 use crate::fastcgi::{Failure, Params};
-use crate::ipc::board::Hold;
-use crate::ipc::seat::{COUNTED, Presence, Reply};
-use crate::ipc::{Fate, TaskErrorKind};
+use crate::protocol::scoreboard::{Availability, COUNTED, Reply};
+use crate::protocol::slot_table::Hold;
+use crate::protocol::{Disposition, TaskErrorKind};
 use crate::status::ExitReason;
 use crate::sys::process::{self, Process};
 use crate::sys::signal::Signal;
@@ -74,16 +74,16 @@ impl Master {
 
     /// Answers the request that the worker had begun, and puts back what it had not.
     fn rescue_work(&mut self, worker: &mut Worker) {
-        let (pool, seat) = (worker.pool, &worker.seat);
+        let (pool, scoreboard) = (worker.pool, &worker.scoreboard);
         let timed_out = worker.reason == Some(ExitReason::Timeout);
-        let failure = match seat.failure.load(Relaxed) {
+        let failure = match scoreboard.failure.load(Relaxed) {
             503 => Failure::Unavailable,
             _ if timed_out => Failure::Timeout,
             _ => Failure::BadGateway,
         };
         let mut connection = None;
         match worker.job.take() {
-            Some(unread) if seat.presence() == Presence::Claimed => {
+            Some(unread) if scoreboard.availability() == Availability::Claimed => {
                 if let Job::Request(id) = unread.job
                     && let State::Handed(begin) = self.connections[id].state
                 {
@@ -103,7 +103,7 @@ impl Master {
             None => {}
         }
         for (slot, _) in self.pools[pool].direct.as_ref().map(|direct| direct.occupied()).unwrap_or_default() {
-            let hold = self.pools[pool].direct.as_ref().and_then(|direct| direct.board.hold_of(slot, worker.serial));
+            let hold = self.pools[pool].direct.as_ref().and_then(|direct| direct.table.hold_of(slot, worker.serial));
             match hold.and_then(|hold| Some((hold, self.seize(pool, slot)?))) {
                 Some((Hold::Claimed, id)) => self.await_input(id),
                 Some((Hold::Reading, id)) => {
@@ -112,21 +112,21 @@ impl Master {
                 None => {}
             }
         }
-        let outcome = seat.outcome.load(Relaxed);
-        if let Some((_, started)) = seat.running().filter(|_| outcome != COUNTED) {
+        let outcome = scoreboard.outcome.load(Relaxed);
+        if let Some((_, started)) = scoreboard.running().filter(|_| outcome != COUNTED) {
             let mut params = Params::default();
             let texts = [
-                ("REQUEST_METHOD", seat.method.get()),
-                ("SCRIPT_NAME", seat.uri.get()),
-                ("QUERY_STRING", seat.query.get()),
+                ("REQUEST_METHOD", scoreboard.method.get()),
+                ("SCRIPT_NAME", scoreboard.uri.get()),
+                ("QUERY_STRING", scoreboard.query.get()),
             ];
-            let length = seat.content_length.load(Relaxed).to_string().into_bytes();
+            let length = scoreboard.content_length.load(Relaxed).to_string().into_bytes();
             for (name, value) in
-                texts.into_iter().chain([("SCRIPT_FILENAME", seat.script.get()), ("CONTENT_LENGTH", length)])
+                texts.into_iter().chain([("SCRIPT_FILENAME", scoreboard.script.get()), ("CONTENT_LENGTH", length)])
             {
                 params.set(name.as_bytes(), &value);
             }
-            params.set(b"REQUEST_URI", &seat.request_line());
+            params.set(b"REQUEST_URI", &scoreboard.request_line());
             let (status, pid, waited, ran) = (
                 if outcome == 0 { failure as u16 } else { outcome as u16 },
                 worker.pid,
@@ -142,29 +142,29 @@ impl Master {
 
     /// Sends the reply that the worker could not, and keeps the connection if it is still in step.
     fn conclude(&mut self, id: ConnectionId, worker: &Worker, failure: Failure) {
-        let seat = &worker.seat;
-        let (bytes, length) = seat.failure_reply(failure, seat.is_reusable());
-        let is_answered = match seat.reply() {
+        let scoreboard = &worker.scoreboard;
+        let (bytes, length) = scoreboard.failure_reply(failure, scoreboard.is_reusable());
+        let is_answered = match scoreboard.reply() {
             Reply::Unsent => socket::send(&self.connections[id].fd, &bytes[..length]).ok() == Some(length),
             Reply::Ended => true,
             Reply::NoRequest | Reply::Started => false,
         };
-        let fate = match (is_answered, seat.is_reusable()) {
-            (true, true) => Fate::Keep(ByteBuf::new()),
-            (true, false) => Fate::Linger,
-            (false, _) => Fate::Close,
+        let disposition = match (is_answered, scoreboard.is_reusable()) {
+            (true, true) => Disposition::Keep(ByteBuf::new()),
+            (true, false) => Disposition::Linger,
+            (false, _) => Disposition::Close,
         };
-        self.take_back(id, fate);
+        self.take_back(id, disposition);
     }
 
     fn account_for(&mut self, worker: &Worker) {
-        let (pool, seat) = (&mut self.pools[worker.pool], &worker.seat);
+        let (pool, scoreboard) = (&mut self.pools[worker.pool], &worker.scoreboard);
         let reason = worker.reason.unwrap_or(ExitReason::Crash);
         let ledger = &mut pool.ledger;
-        seat.add_to(&mut ledger.totals);
+        scoreboard.add_to(&mut ledger.totals);
         ledger.count_accepted(worker.requests());
-        ledger.peak_memory = ledger.peak_memory.max(seat.peak_memory.load(Relaxed));
-        ledger.last_finish = ledger.last_finish.max(Moment(seat.ended.load(Relaxed)).min(self.now));
+        ledger.peak_memory = ledger.peak_memory.max(scoreboard.peak_memory.load(Relaxed));
+        ledger.last_finish = ledger.last_finish.max(Moment(scoreboard.ended.load(Relaxed)).min(self.now));
         ledger.exits[reason as usize] += 1;
 
         let expected = matches!(reason, ExitReason::Idle | ExitReason::Reload | ExitReason::Stop);

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::rc::Rc;
 
 use super::clients::Service;
-use super::launcher::charter_of;
+use super::launcher::tenant_key;
 use super::listener::{Listener, Terms};
 use super::pid_file::PidFile;
 use super::policy::reloads::{self, Scope};
@@ -15,9 +15,9 @@ use super::tenants::{Tenant, Tenure};
 use super::workers::Life;
 use super::{Master, PoolId, TenantId};
 use crate::config::{self, Address, Config, Kind, Level, Mode};
-use crate::ipc::{Charter, PhpFacts};
 use crate::log::access::Format;
 use crate::log::{Log, Logs};
+use crate::protocol::{PhpFacts, TenantKey};
 use crate::rights;
 use crate::status::ExitReason;
 use crate::sys::{Context, confine};
@@ -39,7 +39,7 @@ pub struct Trial {
     /// Tenants whose manager is still to start, each with whether it is started only to see that it can.
     unstarted: Vec<(TenantId, bool)>,
     starting: Vec<(TenantId, bool)>,
-    facts: HashMap<Charter, PhpFacts>,
+    facts: HashMap<TenantKey, PhpFacts>,
     /// Pools that have not yet shown that a worker can start.
     unproven: Vec<PoolId>,
     error_log: Option<Log>,
@@ -112,18 +112,18 @@ impl Master {
         }
         trial.error_log = Some(self.invocation.open_error_log(&mut self.logs, global)?);
 
-        let charters: Vec<_> = config.pools.iter().map(charter_of).collect();
+        let keys: Vec<_> = config.pools.iter().map(tenant_key).collect();
         let old_pools = old_config.pools.iter().map(|pool| (&*pool.name, pool)).collect();
         let renewed = reloads::renewed(
             scope,
             &old_pools,
-            config.pools.iter().zip(&charters).map(|(pool, charter)| (&*pool.name, pool, charter)),
+            config.pools.iter().zip(&keys).map(|(pool, key)| (&*pool.name, pool, key)),
         );
         let open = self.pools.iter().filter(|(_, pool)| pool.standing == Standing::Open);
         let mut by_listener: HashMap<_, _> =
             open.filter_map(|(id, pool)| Some((Rc::as_ptr(pool.listener.as_ref()?), id))).collect();
         let mut tenants = HashMap::new();
-        for (pool, charter) in config.pools.iter().zip(&charters) {
+        for (pool, key) in config.pools.iter().zip(&keys) {
             let mut listen = |address, listen| {
                 self.listen(trial, address, &Terms::of(listen))
                     .map_err(|reason| format!("{reason}\n[pool {}] cannot listen on '{address}'", pool.name))
@@ -142,16 +142,16 @@ impl Master {
                     self.pools_by_name.get(&pool.name).copied().filter(|&id| self.pools[id].config().listen.is_none())
                 }
             };
-            if let Some(pool) = existing.filter(|_| !renewed.contains(charter)) {
+            if let Some(pool) = existing.filter(|_| !renewed.contains(key)) {
                 trial.changes.push(Change { pool, recipe: None, status_listener });
                 continue;
             }
             let logs = open_pool_logs(&mut self.logs, pool)?;
             self.launcher
-                .hold(charter.php.as_ref().map(|php| &php.binary))
+                .hold(key.php.as_ref().map(|php| &php.binary))
                 .map_err(|reason| format!("[pool {}] {reason}", pool.name))?;
-            let tenant = *tenants.entry(charter).or_insert_with(|| {
-                trial.tenants.push(self.tenants.insert(Tenant::new(charter.clone(), self.now)));
+            let tenant = *tenants.entry(key).or_insert_with(|| {
+                trial.tenants.push(self.tenants.insert(Tenant::new(key.clone(), self.now)));
                 trial.tenants[trial.tenants.len() - 1]
             });
             let recipe = Rc::new(Recipe { config: pool.clone(), tenant, logs, journal: OnceCell::new() });
@@ -207,10 +207,9 @@ impl Master {
                 warm.insert(recipe.tenant);
             }
         }
-        let mut tried: HashSet<_> = warm.iter().filter_map(|&id| self.tenants[id].charter.start_up()).collect();
+        let mut tried: HashSet<_> = warm.iter().filter_map(|&id| self.tenants[id].key.start_up()).collect();
         for &id in trial.tenants.iter().rev() {
-            if warm.contains(&id) || self.tenants[id].charter.start_up().is_some_and(|start_up| tried.insert(start_up))
-            {
+            if warm.contains(&id) || self.tenants[id].key.start_up().is_some_and(|start_up| tried.insert(start_up)) {
                 trial.unstarted.push((id, !warm.contains(&id)));
             }
         }
@@ -220,7 +219,7 @@ impl Master {
     pub(super) fn advance_trial(&mut self, trial: &mut Trial) -> bool {
         let ready: Vec<_> = trial.starting.extract_if(.., |(id, _)| self.tenants[*id].is_ready()).collect();
         for (id, only_to_try) in ready {
-            trial.facts.extend(self.tenants[id].charter.start_up().zip(Some(self.tenants[id].facts.clone())));
+            trial.facts.extend(self.tenants[id].key.start_up().zip(Some(self.tenants[id].facts.clone())));
             if only_to_try {
                 self.dismiss_manager(id, true);
             }
@@ -256,7 +255,7 @@ impl Master {
             let tenant = &mut self.tenants[id];
             tenant.tenure = Tenure::InForce;
             tenant.facts =
-                tenant.charter.start_up().and_then(|start_up| trial.facts.get(&start_up).cloned()).unwrap_or_default();
+                tenant.key.start_up().and_then(|start_up| trial.facts.get(&start_up).cloned()).unwrap_or_default();
             if tenant.missed_change {
                 self.pending_reloads.add(Scope::Renew(tenant.names[0].clone()), None);
             }

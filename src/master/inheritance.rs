@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::listener::Inherited;
 use super::systemd::Notifier;
 use super::upgrade::Predecessor;
-use crate::ipc::Channel;
+use crate::protocol::Channel;
 use crate::sys::{Context, environment, fd};
 
 pub const UPGRADE_VARIABLE: &str = "FPM_UPGRADE";

@@ -6,8 +6,8 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::path::{Path, PathBuf};
 
 use crate::config::{PhpBinary, PhpNames, Pool};
-use crate::ipc::{
-    self, Channel, Charter, Commission, Launch, Lookup, ManagerReport, PhpFlags, PhpStart, Purpose, Surroundings,
+use crate::protocol::{
+    self, Channel, Launch, Lookup, ManagerReport, ManagerSpec, PhpFlags, PhpStart, PoolContext, Purpose, TenantKey,
 };
 use crate::sys::process::{self, Program};
 use crate::sys::{self, Context, fd, ready_set};
@@ -15,10 +15,10 @@ use crate::sys::{self, Context, fd, ready_set};
 const PHP_PROGRAM: &str = "fpm-php";
 
 /// What a pool's manager has to fix for it.
-pub fn charter_of(pool: &Pool) -> Charter {
+pub fn tenant_key(pool: &Pool) -> TenantKey {
     let php = pool.kind.runs_php().then(|| {
         let all = &pool.php.settings;
-        let surroundings = all.iter().any(|setting| setting.names_file_for_start()).then(|| Surroundings {
+        let pool_context = all.iter().any(|setting| setting.names_file_for_start()).then(|| PoolContext {
             chdir: pool.chdir.clone(),
             clear_env: pool.clear_env,
             env: pool.env.clone(),
@@ -26,16 +26,16 @@ pub fn charter_of(pool: &Pool) -> Charter {
         });
         let mut settings: Vec<_> = all.iter().filter(|setting| setting.divides_tenants()).cloned().collect();
         settings.sort_by(|one, other| one.name.cmp(&other.name));
-        PhpStart { binary: pool.php.binary.clone(), settings, surroundings }
+        PhpStart { binary: pool.php.binary.clone(), settings, pool_context }
     });
-    Charter { confinement: pool.confinement.clone(), php }
+    TenantKey { confinement: pool.confinement.clone(), php }
 }
 
-impl Charter {
+impl TenantKey {
     /// Tenants that agree on this succeed or fail alike in starting PHP, so trying one of them is enough.
     pub fn start_up(&self) -> Option<Self> {
         let php = self.php.clone()?;
-        let confinement = php.surroundings.as_ref().map(|_| self.confinement.clone()).unwrap_or_default();
+        let confinement = php.pool_context.as_ref().map(|_| self.confinement.clone()).unwrap_or_default();
         Some(Self { confinement, php: Some(php) })
     }
 }
@@ -47,7 +47,7 @@ pub struct Launcher {
     /// The soft descriptor limit that children get back, if the master has raised its own.
     pub inherited_limit: Option<u64>,
     /// Keeps one descriptor number free in the master and in every manager. See `ReadySet::arm_listener`.
-    pub listener_place: OwnedFd,
+    pub reserved_fd: OwnedFd,
     flags: PhpFlags,
     /// Held open from first use, so that a package upgrade cannot slip another build under this master.
     programs: HashMap<PathBuf, Program>,
@@ -56,8 +56,8 @@ pub struct Launcher {
 impl Launcher {
     pub fn new(name: String, flags: PhpFlags) -> Result<Self, String> {
         let title = if name.starts_with("php-fpm") { "php-fpm" } else { "fpm" }.into();
-        let listener_place = fd::null().context(|| "cannot open /dev/null".into())?;
-        Ok(Self { title, name, inherited_limit: None, listener_place, flags, programs: HashMap::new() })
+        let reserved_fd = fd::null().context(|| "cannot open /dev/null".into())?;
+        Ok(Self { title, name, inherited_limit: None, reserved_fd, flags, programs: HashMap::new() })
     }
 
     /// Sets the name that `pidof` goes by, which an exec from a descriptor takes from the file and not from its link.
@@ -97,11 +97,7 @@ impl Launcher {
     }
 
     pub fn descriptors(&self) -> Vec<RawFd> {
-        self.programs
-            .values()
-            .map(|program| program.file.as_raw_fd())
-            .chain([self.listener_place.as_raw_fd()])
-            .collect()
+        self.programs.values().map(|program| program.file.as_raw_fd()).chain([self.reserved_fd.as_raw_fd()]).collect()
     }
 
     pub fn restore_limit(&self) {
@@ -132,16 +128,16 @@ impl Launcher {
                 if is_manager {
                     // Without a controlling terminal a tenant can neither type into root's nor be hit by its Ctrl-C.
                     nix::unistd::setsid()?;
-                    fd::keep_across_exec(&self.listener_place)?;
+                    fd::keep_across_exec(&self.reserved_fd)?;
                 } else {
                     sys::signal::unblock_all();
                 }
                 self.restore_limit();
                 ["NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID"].iter().for_each(sys::environment::remove);
                 // The last argument makes room for a process title.
-                program.exec(&[&*self.title, ipc::MANAGER_FLAG, ipc::BUILD, &" ".repeat(128)], &[])
+                program.exec(&[&*self.title, protocol::MANAGER_FLAG, protocol::BUILD, &" ".repeat(128)], &[])
             };
-            let kept: Vec<_> = [program.file.as_fd(), self.listener_place.as_fd(), theirs.as_fd()]
+            let kept: Vec<_> = [program.file.as_fd(), self.reserved_fd.as_fd(), theirs.as_fd()]
                 .into_iter()
                 .chain(output)
                 .map(|fd| fd.as_raw_fd())
@@ -160,23 +156,23 @@ impl Launcher {
 
     pub fn start_manager(
         &mut self,
-        mut commission: Commission,
+        mut spec: ManagerSpec,
         output: Option<BorrowedFd>,
     ) -> Result<(i32, Channel), String> {
-        commission.listener_number = ready_set::AVAILABLE.then(|| self.listener_place.as_raw_fd());
-        let binary = commission.charter.php.as_ref().map(|php| php.binary.clone());
-        self.start(binary.as_ref(), Purpose::Manage(Box::new(commission)), output)
+        spec.listener_number = ready_set::AVAILABLE.then(|| self.reserved_fd.as_raw_fd());
+        let binary = spec.key.php.as_ref().map(|php| php.binary.clone());
+        self.start(binary.as_ref(), Purpose::Manage(Box::new(spec)), output)
     }
 
     /// Starts a pool's PHP and ends it again. What PHP has to say goes to stderr.
     pub fn try_start_up(&mut self, pool: &Pool) -> Result<(), String> {
-        let commission = Commission {
-            charter: charter_of(pool),
+        let spec = ManagerSpec {
+            key: tenant_key(pool),
             pools: vec![pool.name.clone()],
             watch: Vec::new(),
             listener_number: None,
         };
-        let (pid, channel) = self.start_manager(commission, Some(io::stderr().as_fd()))?;
+        let (pid, channel) = self.start_manager(spec, Some(io::stderr().as_fd()))?;
         let report = channel.into_blocking().receive();
         let status = process::wait(pid).map(process::describe_exit).unwrap_or_default();
         match report {

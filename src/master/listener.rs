@@ -15,7 +15,7 @@ use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::RETRY;
 use crate::config::{Address, Listen};
-use crate::sys::path::{Place, SocketAccess};
+use crate::sys::path::{Location, SocketAccess};
 use crate::sys::time::Moment;
 use crate::sys::{Context, fd, socket, would_block};
 
@@ -72,20 +72,20 @@ impl Listener {
         // Accepted connections inherit it, which saves each of them the call. It fails on unix sockets.
         let _ = socket.set_tcp_nodelay(true);
         let listener = Self { address: address.clone(), socket, owned: owned.into(), file: None.into() };
-        listener.file.set(listener.place().and_then(|place| place.identity()));
+        listener.file.set(listener.location().and_then(|location| location.identity()));
         Ok(listener)
     }
 
-    fn place(&self) -> Option<Place> {
+    fn location(&self) -> Option<Location> {
         let Address::Unix(path) = &self.address else { return None };
-        Place::find(path, false).ok()
+        Location::find(path, false).ok()
     }
 
     pub fn apply(&self, terms: &Terms) -> Result<(), String> {
         if !self.owned.get() {
             return Ok(());
         }
-        let restricted = self.place().map_or(Ok(()), |place| place.restrict_socket(&terms.access));
+        let restricted = self.location().map_or(Ok(()), |location| location.restrict_socket(&terms.access));
         restricted.context(|| format!("failed to chown() the socket '{}'", self.address))?;
         self.socket.listen(terms.backlog).context(|| format!("failed to listen to address '{}'", self.address))
     }
@@ -93,7 +93,8 @@ impl Listener {
     /// False if the socket file has been removed or replaced, so that nobody can reach this socket any more.
     fn is_reachable(&self) -> bool {
         !self.owned.get()
-            || self.place().and_then(|place| place.identity()) == self.file.get() && !socket::is_shut_down(self)
+            || self.location().and_then(|location| location.identity()) == self.file.get()
+                && !socket::is_shut_down(self)
     }
 
     /// Accepts up to `limit` waiting connections, and gives the error that stopped it early.
@@ -122,8 +123,10 @@ impl Listener {
 
     /// Makes a unix socket unreachable, while the connections in its backlog can still be accepted.
     pub fn remove_file(&self) {
-        if let Some(place) = self.place().filter(|place| self.owned.get() && place.identity() == self.file.take()) {
-            place.remove();
+        if let Some(location) =
+            self.location().filter(|location| self.owned.get() && location.identity() == self.file.take())
+        {
+            location.remove();
         }
     }
 }
@@ -165,7 +168,7 @@ fn is_taken(address: &Address) -> bool {
 
 fn bind_unix(path: &Path) -> io::Result<Socket> {
     let (socket, address) = (Socket::new(Domain::UNIX, Type::STREAM, None)?, SockAddr::unix(path)?);
-    Place::find(path, false)?.remove();
+    Location::find(path, false)?.remove();
     // Nobody can connect until the socket has its owner and mode.
     let mask = umask(Mode::all());
     let bound = socket.bind(&address);
@@ -193,7 +196,7 @@ impl Inherited {
     }
 }
 
-/// The same place, however it is spelt: `/var/run` is `/run`, and `0.0.0.0` as good as `::`.
+/// The same location, however it is spelt: `/var/run` is `/run`, and `0.0.0.0` as good as `::`.
 fn normal_form(address: &Address) -> Address {
     match address {
         Address::Unix(path) => Address::Unix(path.canonicalize().unwrap_or_else(|_| path.clone())),
@@ -227,7 +230,7 @@ impl Listeners {
             return Ok((listener, true));
         }
         let wanted = (!self.inherited.is_empty()).then(|| normal_form(address));
-        let inherited = self.inherited.iter().rposition(|(place, _)| Some(place) == wanted.as_ref());
+        let inherited = self.inherited.iter().rposition(|(location, _)| Some(location) == wanted.as_ref());
         let listener = match inherited.map(|at| self.inherited.remove(at).1) {
             Some(Inherited { socket, owned }) => {
                 let listener = Rc::new(
@@ -250,11 +253,11 @@ impl Listeners {
 
     /// Says so if what is in the way of an address is this master's own listener.
     fn explain(&self, address: &Address, reason: String) -> String {
-        let place = |address: &Address| match address {
+        let endpoint = |address: &Address| match address {
             Address::Tcp(address) => Address::Port(address.port()),
             other => normal_form(other),
         };
-        match self.all().iter().find(|ours| ours.address != *address && place(&ours.address) == place(address)) {
+        match self.all().iter().find(|ours| ours.address != *address && endpoint(&ours.address) == endpoint(address)) {
             Some(ours) => format!(
                 "{reason}; fpm has '{}' open, and a change to an overlapping address needs a restart",
                 ours.address

@@ -103,7 +103,7 @@ impl Master {
     /// A worker ends its line after a request only if the pipe holds something or this is set.
     fn mark_line_open(&self, id: OutputId, open: bool) {
         if let Source::Worker(worker, Stream::Stderr) = self.outputs[id].source {
-            self.workers[worker].seat.line_open.store(open.into(), SeqCst);
+            self.workers[worker].scoreboard.line_open.store(open.into(), SeqCst);
         }
     }
 

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 use crate::sys::Context;
-use crate::sys::path::Place;
+use crate::sys::path::Location;
 
 pub struct PidFile {
     pub path: PathBuf,
@@ -20,7 +20,8 @@ pub struct PidFile {
 impl PidFile {
     pub fn create(path: &Path) -> Result<Self, String> {
         let unable = || format!("Unable to create the PID file ({}).", path.display());
-        let mut file = Place::find(path, true).and_then(|place| place.open(OFlag::O_RDWR, 0o644)).context(unable)?;
+        let mut file =
+            Location::find(path, true).and_then(|location| location.open(OFlag::O_RDWR, 0o644)).context(unable)?;
         // A record lock belongs to the process, so no child keeps it alive and an upgrade can take it again.
         let whole = libc::flock { l_type: libc::F_WRLCK as _, l_whence: 0, l_start: 0, l_len: 0, l_pid: 0 };
         if let Err(nix::Error::EAGAIN | nix::Error::EACCES) = fcntl(&file, FcntlArg::F_SETLK(&whole)) {
@@ -54,10 +55,10 @@ impl Drop for PidFile {
             .ok()
             .filter(|_| self.writer == std::process::id())
             .map(|file| (file.dev(), file.ino()));
-        if let Some(place) =
-            Place::find(&self.path, true).ok().filter(|place| ours.is_some() && place.identity() == ours)
+        if let Some(location) =
+            Location::find(&self.path, true).ok().filter(|location| ours.is_some() && location.identity() == ours)
         {
-            place.remove();
+            location.remove();
         }
     }
 }

@@ -184,7 +184,7 @@ impl Master {
         }
         self.fds.forget(&*pipe);
         self.timers.cancel(Timer::Reload);
-        let (scope, loaded) = (scope.clone(), crate::ipc::decode(bytes));
+        let (scope, loaded) = (scope.clone(), crate::protocol::decode(bytes));
         self.set_step(Step::Elsewhere);
         match loaded {
             Ok(Loaded::Config(config, messages)) => {

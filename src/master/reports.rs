@@ -9,8 +9,8 @@ use super::pool::Job;
 use super::workers::{EXIT_TIME, Life};
 use super::{Master, Timer, WorkerId};
 use crate::config::{Kind, Level};
-use crate::ipc::board::Slot;
-use crate::ipc::{Adoption, Fate, Report};
+use crate::protocol::slot_table::Slot;
+use crate::protocol::{Adoption, Disposition, Report};
 use crate::status::ExitReason;
 use crate::sys::{socket, would_block};
 
@@ -63,7 +63,7 @@ impl Master {
         match report {
             Report::Ready => self.on_booted(id),
             Report::Idle => self.touch(pool),
-            Report::Release { slot, fate } => {
+            Report::Release { slot, disposition } => {
                 let connection = match slot {
                     Some(slot) => self.seize(pool, Slot(slot)),
                     None => match worker
@@ -76,11 +76,11 @@ impl Master {
                     },
                 };
                 if let Some(connection) = connection {
-                    self.take_back(connection, fate);
+                    self.take_back(connection, disposition);
                 }
                 self.touch(pool);
             }
-            Report::Adopt { fate, has_spoken } => self.adopt(id, fds, fate, has_spoken),
+            Report::Adopt { disposition, has_spoken } => self.adopt(id, fds, disposition, has_spoken),
             Report::Fetch { slot } => {
                 let connection = self.pools[pool].direct.as_ref().and_then(|direct| direct.connection_in(Slot(slot)));
                 let copy = connection.map(|connection| self.connections[connection].fd.as_fd());
@@ -147,15 +147,15 @@ impl Master {
     }
 
     /// Takes over a connection that a worker accepted.
-    fn adopt(&mut self, id: WorkerId, fds: &mut Vec<OwnedFd>, fate: Fate, has_spoken: bool) {
+    fn adopt(&mut self, id: WorkerId, fds: &mut Vec<OwnedFd>, disposition: Disposition, has_spoken: bool) {
         let pool = self.workers[id].pool;
-        let has_request = matches!(&fate, Fate::Keep(bytes) if !bytes.is_empty());
+        let has_request = matches!(&disposition, Disposition::Keep(bytes) if !bytes.is_empty());
         let is_admitted = self.workers[id].has_booted && !self.workers[id].is_trial;
         let has_room = is_admitted && (!has_request || self.queue_room(pool) > 0) && self.make_room_for(pool) > 0;
         let adoption = match fds.pop_if(|fd| has_room && socket::is_stream(fd)) {
             Some(fd) => {
                 let connection = self.add_connection(pool, fd, has_spoken);
-                self.take_back(connection, fate);
+                self.take_back(connection, disposition);
                 Adoption::Taken { slot: self.connections.get(connection).and_then(|held| held.slot).map(|slot| slot.0) }
             }
             None => Adoption::Refused,

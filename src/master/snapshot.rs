@@ -17,17 +17,17 @@ const MEMORY_PEAK_SINCE: u32 = 80400;
 
 impl Worker {
     fn snapshot(&self, now: Moment, wall_now: SystemTime, with_memory: bool) -> WorkerSnapshot {
-        let seat = &self.seat;
-        let (stage, started) = (seat.stage(), Moment(seat.started.load(Relaxed)));
+        let scoreboard = &self.scoreboard;
+        let (stage, started) = (scoreboard.stage(), Moment(scoreboard.started.load(Relaxed)));
         let is_idle = stage == Stage::Idle;
         let duration = if self.requests() == 0 {
             Duration::ZERO
         } else if is_idle {
-            Moment(seat.ended.load(Relaxed)) - started
+            Moment(scoreboard.ended.load(Relaxed)) - started
         } else {
             now - started
         };
-        let cpu = Duration::from_micros(seat.last_cpu_micros.load(Relaxed));
+        let cpu = Duration::from_micros(scoreboard.last_cpu_micros.load(Relaxed));
         WorkerSnapshot {
             pid: self.pid,
             stage,
@@ -35,14 +35,14 @@ impl Worker {
             started: wall_now - (now - self.born),
             requests: self.requests(),
             duration,
-            method: seat.method.lossy(),
-            uri: seat.uri.lossy(),
-            query: seat.query.lossy(),
-            content_length: seat.content_length.load(Relaxed),
-            user: seat.user.lossy(),
-            script: seat.script.lossy(),
+            method: scoreboard.method.lossy(),
+            uri: scoreboard.uri.lossy(),
+            query: scoreboard.query.lossy(),
+            content_length: scoreboard.content_length.load(Relaxed),
+            user: scoreboard.user.lossy(),
+            script: scoreboard.script.lossy(),
             last_cpu_percent: if is_idle && !duration.is_zero() { 100.0 * cpu.div_duration_f64(duration) } else { 0.0 },
-            last_memory: if is_idle { seat.last_memory.load(Relaxed) } else { 0 },
+            last_memory: if is_idle { scoreboard.last_memory.load(Relaxed) } else { 0 },
             private_memory: with_memory.then(|| Gauge::open(self.pid).ok()?.read()).flatten().unwrap_or(0),
         }
     }
@@ -56,9 +56,9 @@ impl Master {
         let (mut totals, mut accepted, mut peak_memory, mut workers) =
             (ledger.totals, ledger.accepted, ledger.peak_memory, Vec::new());
         for (_, worker) in self.workers_of(id) {
-            worker.seat.add_to(&mut totals);
+            worker.scoreboard.add_to(&mut totals);
             accepted = accepted.saturating_add(worker.requests());
-            peak_memory = peak_memory.max(worker.seat.peak_memory.load(Relaxed));
+            peak_memory = peak_memory.max(worker.scoreboard.peak_memory.load(Relaxed));
             if worker.life == Life::Serving || worker.life == Life::Retiring && worker.is_active() {
                 workers.push(worker.snapshot(now, taken, with_memory));
             }

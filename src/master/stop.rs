@@ -77,7 +77,7 @@ impl Master {
             .for_each(|id| self.turn_all_away(id, "was still waiting when fpm stopped"));
         for id in self.workers.keys().collect::<Vec<_>>() {
             // The answer comes first. A script whose subprocess had been ended under it would reply with half a result.
-            match self.workers[id].seat.running() {
+            match self.workers[id].scoreboard.running() {
                 Some((request, _)) => self.expire(id, request, Failure::Unavailable),
                 None => self.retire(id, ExitReason::Stop),
             }

@@ -10,7 +10,7 @@ use socket2::{SockAddr, SockRef};
 
 use super::{Master, Timer};
 use crate::config::Level;
-use crate::ipc::Channel;
+use crate::protocol::Channel;
 use crate::sys::time::Moment;
 
 /// Sends the datagrams itself: the crate's `notify` can block, and knows no abstract addresses.

@@ -11,8 +11,8 @@ use slotmap::{Key, KeyData};
 use super::pool::Job;
 use super::{Master, TaskId, Timer, WorkerId};
 use crate::config::Kind;
-use crate::ipc::TaskErrorKind::{Failed, QueueFull, Refused, Timeout};
-use crate::ipc::{Payload, TaskError, TaskResult};
+use crate::protocol::TaskErrorKind::{Failed, QueueFull, Refused, Timeout};
+use crate::protocol::{Payload, TaskError, TaskResult};
 
 /// What one request may leave uncollected in the master's memory, with each result counted as at least `TASK_COST`.
 const MAX_UNCOLLECTED: usize = 32 << 20;

@@ -14,7 +14,7 @@ use super::policy::reloads::Scope;
 use super::{MESSAGES_PER_TURN, Master, OutputId, PoolId, StartFailure, TenantId, Timer, Token, WorkerId};
 use crate::config::{self, Level, PhpBinary};
 use crate::event::Interest;
-use crate::ipc::{Channel, Charter, Commission, ManagerReport, PhpFacts, Spawn};
+use crate::protocol::{Channel, ManagerReport, ManagerSpec, PhpFacts, Spawn, TenantKey};
 use crate::status::OpcacheUse;
 use crate::sys::process::Process;
 use crate::sys::signal::Signal;
@@ -47,7 +47,7 @@ pub enum Tenure {
 }
 
 pub struct Tenant {
-    pub charter: Charter,
+    pub key: TenantKey,
     pub pools: Vec<PoolId>,
     pub names: Vec<String>,
     pub watch: Vec<String>,
@@ -65,11 +65,11 @@ pub struct Tenant {
 }
 
 impl Tenant {
-    pub fn new(charter: Charter, now: Moment) -> Self {
+    pub fn new(key: TenantKey, now: Moment) -> Self {
         let (pools, names, watch, missed_change, facts, opcache, workers, manager, backoff, last_words) =
             Default::default();
         Self {
-            charter,
+            key,
             pools,
             names,
             watch,
@@ -93,7 +93,7 @@ impl Tenant {
     }
 
     fn binary(&self) -> Option<&PhpBinary> {
-        self.charter.php.as_ref().map(|php| &php.binary)
+        self.key.php.as_ref().map(|php| &php.binary)
     }
 
     pub fn is_ready(&self) -> bool {
@@ -140,11 +140,11 @@ impl Master {
         let cannot = || "cannot start a manager".to_owned();
         let tenant = &mut self.tenants[id];
         tenant.last_words.clear();
-        let (charter, pools, watch) = (tenant.charter.clone(), tenant.names.clone(), tenant.watch.clone());
+        let (key, pools, watch) = (tenant.key.clone(), tenant.names.clone(), tenant.watch.clone());
         let (reader, writer) = io::pipe().context(cannot)?;
         let (pid, channel) = self
             .launcher
-            .start_manager(Commission { charter, pools, watch, listener_number: None }, Some(writer.as_fd()))?;
+            .start_manager(ManagerSpec { key, pools, watch, listener_number: None }, Some(writer.as_fd()))?;
         // Closing the channel on an error ends the process.
         let process = Process::hold(pid).context(cannot)?;
         let output = self.add_output(reader.into(), Source::Manager(id)).context(cannot)?;

@@ -7,8 +7,8 @@ use super::workers::{Life, Worker};
 use super::{ClientId, Master, Timer, WorkerId};
 use crate::config::{Level, printable};
 use crate::fastcgi::Failure;
-use crate::ipc::seat::Presence;
 use crate::log::line::{Frame, slow_entry};
+use crate::protocol::scoreboard::Availability;
 use crate::status::{ExitReason, Stage};
 use crate::sys::time::Moment;
 
@@ -40,18 +40,18 @@ impl Tracing {
 impl Worker {
     /// As php-fpm describes a request in its warnings.
     fn describe_request(&self) -> String {
-        let (seat, name) = (&self.seat, &self.recipe.config.name);
-        let line = String::from_utf8_lossy(&seat.request_line()).into_owned();
+        let (scoreboard, name) = (&self.scoreboard, &self.recipe.config.name);
+        let line = String::from_utf8_lossy(&scoreboard.request_line()).into_owned();
         format!(
             "[pool {name}] child {}, script '{}' (request: \"{} {line}\")",
             self.pid,
-            seat.script.lossy(),
-            seat.method.lossy()
+            scoreboard.script.lossy(),
+            scoreboard.method.lossy()
         )
     }
 
     pub fn order_trace(&self) {
-        self.seat.order_trace();
+        self.scoreboard.order_trace();
         self.call_attention();
     }
 }
@@ -82,7 +82,7 @@ impl Master {
     fn check_worker(&mut self, id: WorkerId) -> Option<Moment> {
         let worker = &mut self.workers[id];
         if worker.job.is_some()
-            && worker.seat.presence() == Presence::Claimed
+            && worker.scoreboard.availability() == Availability::Claimed
             && self.now - worker.handed_at > PICKUP_TIME
         {
             let (pool, text) = (worker.pool, format!("child {} does not pick up its request, terminating", worker.pid));
@@ -90,9 +90,9 @@ impl Master {
             self.kill(id, ExitReason::Timeout);
             return None;
         }
-        let (request, started) = worker.seat.running().filter(|_| worker.tracing.expiring.is_none())?;
+        let (request, started) = worker.scoreboard.running().filter(|_| worker.tracing.expiring.is_none())?;
         let (config, is_running, age) =
-            (&worker.recipe.config, worker.seat.stage() == Stage::Running, (self.now - started).as_secs_f64());
+            (&worker.recipe.config, worker.scoreboard.stage() == Stage::Running, (self.now - started).as_secs_f64());
         let is_watched = is_running && worker.tracing.slow_request != request;
         let mut slow_at = config.slowlog.as_ref().filter(|_| is_watched).map(|slowlog| started + slowlog.timeout);
         let mut end_at =
@@ -128,7 +128,7 @@ impl Master {
         if self.last_stop_signal.is_some_and(|signalled| self.now - signalled <= 2 * ECHO_TIME) {
             return;
         }
-        match worker.seat.running() {
+        match worker.scoreboard.running() {
             Some((request, _)) => {
                 self.logs.say(Level::Warning, format!("{} was told to end, terminating", worker.describe_request()));
                 self.expire(id, request, Failure::BadGateway);
@@ -143,15 +143,15 @@ impl Master {
     pub(super) fn expire(&mut self, id: WorkerId, request: u64, failure: Failure) {
         let worker = &mut self.workers[id];
         worker.tracing.expiring = Some((request, failure));
-        worker.seat.order_expiry(request, failure);
+        worker.scoreboard.order_expiry(request, failure);
         worker.call_attention();
         self.timers.set_by(Timer::Expiry(id), self.now + LAST_CHANCE / 2);
     }
 
     pub(super) fn enforce_expiry(&mut self, id: WorkerId) {
         let Some(worker) = self.workers.get_mut(id) else { return };
-        let running = worker.seat.running().map(|(request, _)| request);
-        if worker.seat.has_expired()
+        let running = worker.scoreboard.running().map(|(request, _)| request);
+        if worker.scoreboard.has_expired()
             || running.is_some() && running == worker.tracing.expiring.map(|(request, _)| request)
         {
             worker.reason = Some(worker.tracing.expiry_reason());
@@ -164,7 +164,7 @@ impl Master {
     pub(super) fn on_trace(&mut self, id: WorkerId, frames: &[Frame], complete: bool) {
         let worker = &self.workers[id];
         let frames = &frames[..frames.len().min(worker.recipe.config.trace_depth)];
-        if worker.tracing.expiring.is_some() && worker.seat.has_expired() {
+        if worker.tracing.expiring.is_some() && worker.scoreboard.has_expired() {
             for frame in frames {
                 self.logs.say(
                     Level::Warning,
@@ -180,7 +180,7 @@ impl Master {
         let worker = &mut self.workers[id];
         let (recipe, pid) = (worker.recipe.clone(), worker.pid);
         if let Some(log) = recipe.logs.slow.as_ref().filter(|_| std::mem::take(&mut worker.tracing.for_slowlog)) {
-            let script = worker.seat.script.lossy();
+            let script = worker.scoreboard.script.lossy();
             self.logs.reopen_one(log);
             self.logs.write(
                 log,
@@ -189,7 +189,7 @@ impl Master {
         }
         for client in std::mem::take(&mut worker.tracing.clients) {
             let worker = &self.workers[id];
-            let age = worker.seat.running().map(|(_, started)| (self.now - started).as_secs_f64());
+            let age = worker.scoreboard.running().map(|(_, started)| (self.now - started).as_secs_f64());
             let mut text = format!("{} for {:.3} sec\n", printable(&worker.describe_request()), age.unwrap_or(0.0));
             text.extend(
                 frames.iter().map(|frame| format!("{frame}\n")).chain((!complete).then(|| "+++ dump failed\n".into())),

@@ -21,7 +21,7 @@ use super::reload::Loaded;
 use super::systemd::Notifier;
 use super::{Answer, ConnectionId, Invocation, MESSAGES_PER_TURN, Master, PoolId, StartFailure, Token, set_watched};
 use crate::config::{Address, Level, Message};
-use crate::ipc::{Channel, Fate};
+use crate::protocol::{Channel, Disposition};
 use crate::sys::process::{self, Process, Program};
 use crate::sys::signal::{self, Signal};
 use crate::sys::{self, Context, fd, would_block};
@@ -346,6 +346,6 @@ impl Master {
         };
         let id = self.add_connection(pool, fd, has_spoken);
         self.connections[id].for_status = for_status;
-        self.take_back(id, Fate::Keep(bytes));
+        self.take_back(id, Disposition::Keep(bytes));
     }
 }

@@ -9,8 +9,8 @@ use super::policy::pace::{GLANCE, Look, Pace};
 use super::pool::Standing;
 use super::workers::{Life, Worker};
 use super::{Master, PoolId, Timer, Token, set_watched};
-use crate::ipc::board::Slot;
-use crate::ipc::seat::Presence;
+use crate::protocol::scoreboard::Availability;
+use crate::protocol::slot_table::Slot;
 use crate::sys::fd;
 use crate::sys::ready_set::Ready;
 use crate::sys::time::Moment;
@@ -25,7 +25,7 @@ static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallel
 #[derive(Default)]
 pub struct Watch {
     pub listener_armed: bool,
-    /// The master's own record, since tenants can write the board.
+    /// The master's own record, since tenants can write the slot table.
     open: bool,
     glancing: bool,
     pace: Pace,
@@ -35,8 +35,8 @@ pub struct Watch {
 
 impl Worker {
     fn is_awake(&self, now: Moment) -> bool {
-        let is_held_up = self.seat.running().is_some_and(|(_, started)| now - started >= GLANCE);
-        self.life == Life::Serving && !self.seat.is_benched() && !is_held_up
+        let is_held_up = self.scoreboard.running().is_some_and(|(_, started)| now - started >= GLANCE);
+        self.life == Life::Serving && !self.scoreboard.is_on_standby() && !is_held_up
     }
 }
 
@@ -63,9 +63,9 @@ impl Master {
         let Some(direct) = &mut pool.direct else { return };
         let watch = &mut direct.watch;
         watch.open = open;
-        direct.board.set_open(open);
+        direct.table.set_open(open);
         if let Some(listener) = pool.listener.as_ref().filter(|_| open && accepts && !watch.listener_armed) {
-            let place = &self.launcher.listener_place;
+            let place = &self.launcher.reserved_fd;
             watch.listener_armed = fd::replace(place, listener).and_then(|()| direct.set.arm_listener(place)).is_ok();
             let _ = fd::replace(place, io::stdin());
         }
@@ -77,7 +77,10 @@ impl Master {
         for index in 0..if open { pool.workers.len() } else { 0 } {
             let id = self.pools[id].workers[index];
             let worker = &self.workers[id];
-            if worker.is_free() && worker.seat.presence() == Presence::OnChannel && !worker.seat.is_benched() {
+            if worker.is_free()
+                && worker.scoreboard.availability() == Availability::OnChannel
+                && !worker.scoreboard.is_on_standby()
+            {
                 self.nudge(id);
             }
         }
@@ -100,14 +103,14 @@ impl Master {
         let (direct, pm) = (pool.direct.as_ref()?, &pool.config().pm);
         let mut look = Look { can_grow: self.census(id).total < pm.max_children, ..Look::default() };
         for (_, worker) in self.workers_of(id) {
-            let is_benched = worker.life == Life::Serving && worker.seat.is_benched();
+            let is_on_standby = worker.life == Life::Serving && worker.scoreboard.is_on_standby();
             look.requests = look.requests.wrapping_add(worker.requests());
-            look.busy_nanos = look.busy_nanos.wrapping_add(worker.seat.busy_nanos.load(Relaxed));
-            look.samples = look.samples.wrapping_add(worker.seat.samples.load(Relaxed));
-            look.sample_nanos = look.sample_nanos.wrapping_add(worker.seat.sample_nanos.load(Relaxed));
+            look.busy_nanos = look.busy_nanos.wrapping_add(worker.scoreboard.busy_nanos.load(Relaxed));
+            look.samples = look.samples.wrapping_add(worker.scoreboard.samples.load(Relaxed));
+            look.sample_nanos = look.sample_nanos.wrapping_add(worker.scoreboard.sample_nanos.load(Relaxed));
             look.awake += usize::from(worker.is_awake(self.now));
-            look.benched += usize::from(is_benched);
-            look.has_idle |= worker.is_free() && !is_benched;
+            look.benched += usize::from(is_on_standby);
+            look.has_idle |= worker.is_free() && !is_on_standby;
         }
         look.has_ready = fd::is_readable(&direct.set);
         // One accept takes its turn with each kept connection, so new connections would fall behind kept ones.
@@ -133,9 +136,9 @@ impl Master {
         // Those that have served longest ago have the coldest caches.
         let mut awake: Vec<_> = workers().filter(|worker| verdict.bench > 0 && worker.is_awake(self.now)).collect();
         awake.sort_by_cached_key(|worker| worker.idle_since());
-        awake.iter().take(verdict.bench).for_each(|worker| worker.seat.benched.store(1, Relaxed));
-        let benched = workers().filter(|worker| worker.life == Life::Serving && worker.seat.is_benched());
-        benched.take(verdict.recall).for_each(|worker| worker.seat.benched.store(0, Relaxed));
+        awake.iter().take(verdict.bench).for_each(|worker| worker.scoreboard.standby.store(1, Relaxed));
+        let benched = workers().filter(|worker| worker.life == Life::Serving && worker.scoreboard.is_on_standby());
+        benched.take(verdict.recall).for_each(|worker| worker.scoreboard.standby.store(0, Relaxed));
         if verdict.take_over {
             self.take_over(id);
         }

@@ -18,10 +18,10 @@ use super::{Master, OutputId, PoolId, Timer, Token, WorkerId};
 use crate::config::Level;
 use crate::event::Interest;
 use crate::fastcgi::Failure;
-use crate::ipc::board::MASTER;
-use crate::ipc::seat::{Presence, Seat};
-use crate::ipc::{Assignment, Channel, Order, Spawn};
 use crate::log::line::Stream;
+use crate::protocol::scoreboard::{Availability, Scoreboard};
+use crate::protocol::slot_table::MASTER;
+use crate::protocol::{Assignment, Channel, Order, Spawn};
 use crate::status::ExitReason;
 use crate::sys::memory::{Gauge, Shared};
 use crate::sys::process::Process;
@@ -64,7 +64,7 @@ pub struct Worker {
     pub pid: i32,
     pub process: Option<Process>,
     pub channel: Channel,
-    pub seat: Shared<Seat>,
+    pub scoreboard: Shared<Scoreboard>,
     pub outputs: Vec<OutputId>,
     pub born: Moment,
     /// What the master handed it, until it gives that back.
@@ -83,11 +83,11 @@ pub struct Worker {
 
 impl Worker {
     pub fn is_free(&self) -> bool {
-        self.life == Life::Serving && self.job.is_none() && self.seat.is_waiting()
+        self.life == Life::Serving && self.job.is_none() && self.scoreboard.is_waiting()
     }
 
     pub fn is_active(&self) -> bool {
-        self.job.is_some() || self.seat.running().is_some()
+        self.job.is_some() || self.scoreboard.running().is_some()
     }
 
     pub fn is_starting(&self) -> bool {
@@ -100,17 +100,17 @@ impl Worker {
     }
 
     pub fn requests(&self) -> u64 {
-        self.seat.requests.load(Relaxed)
+        self.scoreboard.requests.load(Relaxed)
     }
 
     pub fn idle_since(&self) -> Moment {
-        Moment(self.seat.ended.load(Relaxed)).max(self.born)
+        Moment(self.scoreboard.ended.load(Relaxed)).max(self.born)
     }
 
-    /// Has the signal thread look at the orders in the seat.
+    /// Has the signal thread look at the orders in the scoreboard.
     pub fn call_attention(&self) {
         if let Some(process) = &self.process {
-            process.signal_thread(self.seat.signal_thread.load(Relaxed) as i32, worker_signal::ATTENTION);
+            process.signal_thread(self.scoreboard.signal_thread.load(Relaxed) as i32, worker_signal::ATTENTION);
         }
     }
 
@@ -122,7 +122,7 @@ impl Worker {
         }
         let sent = self.channel.send(order, fds);
         if sent.is_err() {
-            self.seat.set_presence(Presence::OnChannel);
+            self.scoreboard.set_availability(Availability::OnChannel);
         }
         sent
     }
@@ -155,12 +155,13 @@ impl Master {
             self.watch_output(output);
             let _ = recipe.journal.set(theirs);
         }
-        let ((channel, their_channel), (seat, seat_fd)) = (Channel::pair()?, Shared::<Seat>::create()?);
+        let ((channel, their_channel), (scoreboard, scoreboard_fd)) =
+            (Channel::pair()?, Shared::<Scoreboard>::create()?);
         let pipes = if config.output.catch { vec![io::pipe()?, io::pipe()?] } else { Vec::new() };
         self.last_serial = self.last_serial % (MASTER - 1) + 1;
         let (serial, pool, global) = (self.last_serial, &self.pools[pool_id], &self.config.global);
 
-        let mut equipment = vec![seat_fd.as_fd()];
+        let mut equipment = vec![scoreboard_fd.as_fd()];
         equipment.extend(recipe.journal.get().map(OwnedFd::as_fd));
         if let (true, Some(listener), Some(shared)) = (direct, &pool.listener, &pool.direct) {
             equipment.extend([listener.as_fd()].into_iter().chain(shared.descriptors()));
@@ -190,7 +191,7 @@ impl Master {
             pid: 0,
             process: None,
             channel,
-            seat,
+            scoreboard,
             outputs: Vec::new(),
             born: self.now,
             job: None,
@@ -255,8 +256,8 @@ impl Master {
     pub(super) fn put_to_work(&mut self, id: WorkerId) {
         let worker = &mut self.workers[id];
         (worker.life, worker.is_trial) = (Life::Serving, false);
-        worker.seat.ended.store(self.now.0, Relaxed);
-        worker.seat.set_presence(Presence::OnChannel);
+        worker.scoreboard.ended.store(self.now.0, Relaxed);
+        worker.scoreboard.set_availability(Availability::OnChannel);
         let pool = worker.pool;
         self.retire_one_outdated(pool);
         self.touch(pool);
@@ -265,13 +266,13 @@ impl Master {
     /// Takes a waiting worker for an order.
     pub(super) fn claim(&mut self, id: WorkerId) -> bool {
         let worker = &mut self.workers[id];
-        let place = worker.seat.presence();
-        worker.needs_waking = place == Presence::OnReadySet;
-        matches!(place, Presence::OnReadySet | Presence::OnChannel)
-            && worker.seat.change_presence(place, Presence::Claimed)
+        let place = worker.scoreboard.availability();
+        worker.needs_waking = place == Availability::OnReadySet;
+        matches!(place, Availability::OnReadySet | Availability::OnChannel)
+            && worker.scoreboard.change_availability(place, Availability::Claimed)
     }
 
-    /// Makes a waiting worker look at its seat and board again, and says whether it was waiting.
+    /// Makes a waiting worker look at its scoreboard and slot table again, and says whether it was waiting.
     pub(super) fn nudge(&mut self, id: WorkerId) -> bool {
         self.claim(id) && self.workers[id].order(&Order::Resume, &[]).is_ok()
     }
@@ -284,7 +285,7 @@ impl Master {
             Life::Serving => (worker.life, worker.reason) = (Life::Retiring, Some(reason)),
             Life::Retiring | Life::Killed => return,
         }
-        worker.seat.order_retirement();
+        worker.scoreboard.order_retirement();
         let (pool, drain_timeout) = (worker.pool, self.pools[worker.pool].config().pm.drain_timeout);
         // Only the claim shows that it is idle: until then it can still take a request from the ready set.
         let patience = if self.nudge(id) { EXIT_TIME } else { drain_timeout };
@@ -308,7 +309,7 @@ impl Master {
         let stop_sets_the_time = self.is_stopping() && !self.succession.is_replaced();
         let Some(worker) = self.workers.get_mut(id) else { return };
         let (name, pid) = (&worker.recipe.config.name, worker.pid);
-        match (worker.life, worker.seat.running()) {
+        match (worker.life, worker.scoreboard.running()) {
             (Life::Killed, _) => self.bury(id),
             (Life::Retiring, Some(_)) if stop_sets_the_time => self.timers.set(Timer::Worker(id), self.now + EXIT_TIME),
             (Life::Retiring, Some((request, _))) if !std::mem::replace(&mut worker.is_overdue, true) => {

@@ -13,8 +13,8 @@ mod startup;
 use std::process::ExitCode;
 
 use fpm::config::{Kind, Pool};
-use fpm::ipc::{self, Channel, Launch, Lookup, Purpose};
 use fpm::manager::{self, Manager};
+use fpm::protocol::{self, Channel, Launch, Lookup, Purpose};
 use fpm::worker::{Engine, Tracer, Worker};
 
 use self::engine::Php;
@@ -23,7 +23,7 @@ use self::modes::{classic, resident};
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().collect();
-    if arguments.get(1).is_none_or(|flag| flag != ipc::MANAGER_FLAG) {
+    if arguments.get(1).is_none_or(|flag| flag != protocol::MANAGER_FLAG) {
         eprintln!("This is the part of fpm that runs PHP {}. Start fpm instead.", env!("FPM_PHP_VERSION"));
         return ExitCode::from(64);
     }
@@ -34,7 +34,7 @@ fn main() -> ExitCode {
 /// # Safety
 /// As for [`startup::start`].
 unsafe fn run(channel: Channel, Launch { title, name, flags, purpose }: Launch) -> Result<(), String> {
-    let Purpose::Manage(commission) = purpose else {
+    let Purpose::Manage(spec) = purpose else {
         // SAFETY: the caller vouches for it.
         let php = unsafe { startup::start(&flags, None, true) }?;
         match purpose {
@@ -46,11 +46,11 @@ unsafe fn run(channel: Channel, Launch { title, name, flags, purpose }: Launch) 
         }
         return Ok(());
     };
-    let charter = commission.charter.clone();
-    let manager = Manager::new(channel, title, &name, commission)?;
+    let key = spec.key.clone();
+    let manager = Manager::new(channel, title, &name, spec)?;
     // SAFETY: the caller vouches for it.
-    let php = unsafe { startup::start(&flags, Some(&charter), false) }?;
-    let has_pool_settings = charter.php.is_some_and(|start| start.surroundings.is_some());
+    let php = unsafe { startup::start(&flags, Some(&key), false) }?;
+    let has_pool_settings = key.php.is_some_and(|start| start.pool_context.is_some());
     manager.serve(startup::facts(php), &mut PhpEngine { php: Some(php), has_pool_settings });
     Ok(())
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use fpm::config::{PhpSetting, PhpValue};
-use fpm::ipc::{Charter, PhpFacts, PhpFlags, Surroundings};
+use fpm::protocol::{PhpFacts, PhpFlags, PoolContext, TenantKey};
 use fpm::rights;
 use fpm::status::PhpHeaders;
 use fpm::sys::{environment, process};
@@ -21,17 +21,17 @@ const SCAN_DIR: &str = "PHP_INI_SCAN_DIR";
 /// What PHP's hooks need while it starts.
 struct Starting {
     scan_dir_before: Option<OsString>,
-    charter: Option<Charter>,
+    key: Option<TenantKey>,
 }
 
-static STARTING: Mutex<Starting> = Mutex::new(Starting { scan_dir_before: None, charter: None });
+static STARTING: Mutex<Starting> = Mutex::new(Starting { scan_dir_before: None, key: None });
 
 fn starting() -> std::sync::MutexGuard<'static, Starting> {
     STARTING.lock().expect("a panic aborts")
 }
 
-fn surroundings(charter: &Charter) -> Option<&Surroundings> {
-    charter.php.as_ref()?.surroundings.as_ref()
+fn pool_context(key: &TenantKey) -> Option<&PoolContext> {
+    key.php.as_ref()?.pool_context.as_ref()
 }
 
 /// Debian builds each SAPI with a settings directory of its own. This gives the one of `sapi`.
@@ -46,7 +46,7 @@ fn leak(text: impl Into<Vec<u8>>) -> Result<*const c_char, String> {
 
 /// # Safety
 /// It may be called once, on the main thread.
-pub unsafe fn start(flags: &PhpFlags, charter: Option<&Charter>, prints: bool) -> Result<Php, String> {
+pub unsafe fn start(flags: &PhpFlags, key: Option<&TenantKey>, prints: bool) -> Result<Php, String> {
     let php_fpm_directory = debian_directory("fpm").filter(|_| !flags.no_ini);
     let scan_dir_before = std::env::var_os(SCAN_DIR);
     if let Some(directory) =
@@ -54,12 +54,12 @@ pub unsafe fn start(flags: &PhpFlags, charter: Option<&Charter>, prints: bool) -
     {
         environment::set(SCAN_DIR, scan_path(scan_dir_before.as_deref(), &directory));
     }
-    *starting() = Starting { scan_dir_before, charter: charter.cloned() };
+    *starting() = Starting { scan_dir_before, key: key.cloned() };
 
     let php_fpm_search =
         || search_path(&php_fpm_directory.filter(|directory| directory.join("php.ini").exists())?, flags);
     let ini_path = flags.ini_path.clone().map(OsString::from).or_else(php_fpm_search);
-    let pool_settings = charter.and_then(|charter| charter.php.as_ref()).map_or(&[][..], |php| &php.settings);
+    let pool_settings = key.and_then(|key| key.php.as_ref()).map_or(&[][..], |php| &php.settings);
     let lines = flags.defines.iter().map(|define| define_line(define));
     let lines = lines.chain(pool_settings.iter().filter(|setting| setting.is_read_at_start()).map(setting_line));
     let start = ffi::Start {
@@ -76,8 +76,8 @@ pub unsafe fn start(flags: &PhpFlags, charter: Option<&Charter>, prints: bool) -
     if !unsafe { ffi::shim_startup(&start) } {
         return Err("PHP failed to start".into());
     }
-    if let Some(charter) = charter.filter(|charter| surroundings(charter).is_none()) {
-        rights::confine(&charter.confinement)?;
+    if let Some(key) = key.filter(|key| pool_context(key).is_none()) {
+        rights::confine(&key.confinement)?;
     }
     // SAFETY: it has just started.
     Ok(unsafe { Php::assume() })
@@ -123,13 +123,13 @@ fn setting_line(PhpSetting { name, value, .. }: &PhpSetting) -> String {
 
 #[unsafe(no_mangle)]
 extern "C" fn rs_extensions_loaded() {
-    let Starting { scan_dir_before, charter } = &*starting();
+    let Starting { scan_dir_before, key } = &*starting();
     match scan_dir_before {
         Some(value) => environment::set(SCAN_DIR, value),
         None => environment::remove(SCAN_DIR),
     }
-    if let Some((charter, own)) = charter.as_ref().and_then(|charter| Some((charter, surroundings(charter)?))) {
-        let confined = rights::confine(&charter.confinement);
+    if let Some((key, own)) = key.as_ref().and_then(|key| Some((key, pool_context(key)?))) {
+        let confined = rights::confine(&key.confinement);
         if let Err(reason) = confined.and_then(|()| rights::settle(own.chdir.as_deref(), own.clear_env, &own.env)) {
             process::exit(process::fail(&reason));
         }
@@ -140,8 +140,8 @@ extern "C" fn rs_extensions_loaded() {
 /// PHP's modules must have started.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rs_extensions_started() {
-    let charter = starting().charter.take();
-    if let Some(own) = charter.as_ref().and_then(surroundings) {
+    let key = starting().key.take();
+    if let Some(own) = key.as_ref().and_then(pool_context) {
         // SAFETY: the caller vouches for it.
         settings::apply_pool(unsafe { Php::assume() }, &own.settings);
     }

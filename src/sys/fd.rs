@@ -70,13 +70,13 @@ pub fn set_nonblocking(fd: impl AsFd) -> io::Result<()> {
     Ok(())
 }
 
-/// Makes the number of `place` refer to what `source` refers to.
-pub fn replace(place: impl AsFd, source: impl AsFd) -> io::Result<()> {
-    let (from, to) = (source.as_fd().as_raw_fd(), place.as_fd().as_raw_fd());
-    // SAFETY: both are open, and `place` stays open.
+/// Makes the number of `target` refer to what `source` refers to.
+pub fn replace(target: impl AsFd, source: impl AsFd) -> io::Result<()> {
+    let (from, to) = (source.as_fd().as_raw_fd(), target.as_fd().as_raw_fd());
+    // SAFETY: both are open, and `target` stays open.
     retry(|| unsafe { libc::dup2(from, to) })?;
     if to > libc::STDERR_FILENO {
-        fcntl(place, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
+        fcntl(target, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
     }
     Ok(())
 }

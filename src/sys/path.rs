@@ -27,7 +27,7 @@ fn refuse(reason: String) -> io::Error {
 }
 
 /// A name in a directory that is held open, so that nobody can redirect it afterwards.
-pub struct Place {
+pub struct Location {
     directory: OwnedFd,
     name: OsString,
     /// The pid and number, if the path leads to a descriptor's entry in /proc, which is no real link.
@@ -39,7 +39,7 @@ fn as_descriptor(route: &Path, name: &OsString) -> Option<(u32, i32)> {
     Some((pid, name.to_str()?.parse().ok()?))
 }
 
-impl Place {
+impl Location {
     /// Resolves `path`. A symbolic link that belongs to another user is followed only into that user's own
     /// directories. The last component is followed too if `follow_last`.
     pub fn find(path: &Path, follow_last: bool) -> io::Result<Self> {

@@ -3,23 +3,23 @@
 use std::os::fd::{AsFd, OwnedFd, RawFd};
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::ipc::board::{Board, SLOTS, Slot};
+use crate::protocol::slot_table::{SLOTS, Slot, SlotTable};
 use crate::sys::fd;
 
 /// `select`, and so PHP's `stream_select`, works only on numbers below this. Copies stay out of its way if they can.
 const FIRST_HIGH: RawFd = libc::FD_SETSIZE as RawFd;
 /// So many copies fit into the descriptor table from the start.
 const FIRST_ROOM: usize = 1000;
-/// How many places a sweep looks at between two requests.
+/// How many entries a sweep looks at between two requests.
 const SWEEP_STEP: usize = 64;
 
 pub struct Copies {
-    /// A slot has one place here, which it may share with others.
-    places: Vec<Option<(Slot, OwnedFd)>>,
+    /// A slot has one entry here, which it may share with others.
+    entries: Vec<Option<(Slot, OwnedFd)>>,
     capacity: usize,
     high: bool,
     endings_seen: u32,
-    /// The places below this are still to be swept.
+    /// The entries below this are still to be swept.
     unswept: usize,
 }
 
@@ -33,37 +33,37 @@ impl Copies {
             copy_above(any_fd, FIRST_HIGH + FIRST_ROOM as RawFd);
         }
         let capacity = if high { high_room } else { (soft as usize / 8).max(1) };
-        Self { places: Vec::new(), capacity, high, endings_seen: 0, unswept: 0 }
+        Self { entries: Vec::new(), capacity, high, endings_seen: 0, unswept: 0 }
     }
 
     /// Moves a new copy to where copies live.
-    pub fn place(&self, copy: OwnedFd) -> OwnedFd {
+    pub fn relocate(&self, copy: OwnedFd) -> OwnedFd {
         self.high.then(|| copy_above(&copy, FIRST_HIGH)).flatten().unwrap_or(copy)
     }
 
     pub fn take(&mut self, slot: Slot) -> Option<OwnedFd> {
-        let (held, copy) = self.places.get_mut(slot.index() % self.capacity)?.take()?;
+        let (held, copy) = self.entries.get_mut(slot.index() % self.capacity)?.take()?;
         (held == slot).then_some(copy)
     }
 
     pub fn put(&mut self, slot: Slot, copy: OwnedFd) {
-        let place = slot.index() % self.capacity;
-        if self.places.len() <= place {
-            self.places.resize_with(place + 1, || None);
+        let index = slot.index() % self.capacity;
+        if self.entries.len() <= index {
+            self.entries.resize_with(index + 1, || None);
         }
-        self.places[place] = Some((slot, copy));
+        self.entries[index] = Some((slot, copy));
     }
 
     /// Closes some more of the copies of connections that have ended.
-    pub fn sweep(&mut self, board: &Board) {
+    pub fn sweep(&mut self, table: &SlotTable) {
         if self.unswept == 0 {
-            let endings = board.endings.load(Relaxed);
+            let endings = table.endings.load(Relaxed);
             self.unswept =
-                if std::mem::replace(&mut self.endings_seen, endings) == endings { 0 } else { self.places.len() };
+                if std::mem::replace(&mut self.endings_seen, endings) == endings { 0 } else { self.entries.len() };
         }
         let from = self.unswept.saturating_sub(SWEEP_STEP);
-        for place in &mut self.places[from..std::mem::replace(&mut self.unswept, from)] {
-            place.take_if(|(slot, _)| !board.is_current(*slot));
+        for entry in &mut self.entries[from..std::mem::replace(&mut self.unswept, from)] {
+            entry.take_if(|(slot, _)| !table.is_current(*slot));
         }
     }
 }

@@ -100,9 +100,9 @@ fn spawn(command: &[String], listener: &UnixListener) -> Result<Child, String> {
 
 impl<'a> Backend<'a> {
     fn start(command: &'a [String]) -> Result<Self, String> {
-        let place = std::env::temp_dir();
-        let (listener, address) = PrivateAddress::bind(&place)
-            .context(|| format!("cannot make a socket in {} (set env[TMPDIR])", place.display()))?;
+        let parent = std::env::temp_dir();
+        let (listener, address) = PrivateAddress::bind(&parent)
+            .context(|| format!("cannot make a socket in {} (set env[TMPDIR])", parent.display()))?;
         let child = spawn(command, &listener)?;
         Ok(Self { command, listener, address, child, buffer: vec![0; 4 * relay::CHUNK + 1024] })
     }
@@ -164,8 +164,8 @@ struct PrivateAddress {
 }
 
 impl PrivateAddress {
-    fn bind(place: &std::path::Path) -> io::Result<(UnixListener, Self)> {
-        let directory = nix::unistd::mkdtemp(&place.join("fpm.XXXXXX"))?;
+    fn bind(parent: &std::path::Path) -> io::Result<(UnixListener, Self)> {
+        let directory = nix::unistd::mkdtemp(&parent.join("fpm.XXXXXX"))?;
         let kept = Self { path: directory.join("socket"), _pinned: None, directory: Some(directory) };
         let listener = UnixListener::bind(&kept.path)?;
         let pinned = sys::path::pin(&kept.path).map(|(fd, path)| Self { path, _pinned: Some(fd), directory: None });

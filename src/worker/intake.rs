@@ -13,10 +13,10 @@ use super::exchange::{Arrival, Connection, Origin};
 use super::{Job, Worker};
 use crate::config::Level;
 use crate::fastcgi::BodyLength;
-use crate::ipc::board::{Board, Slot};
-use crate::ipc::seat::Presence;
-use crate::ipc::{Adoption, Fate, Order, Payload, Report};
 use crate::log::Throttle;
+use crate::protocol::scoreboard::Availability;
+use crate::protocol::slot_table::{Slot, SlotTable};
+use crate::protocol::{Adoption, Disposition, Order, Payload, Report};
 use crate::status::ExitReason;
 use crate::sys::memory::Shared;
 use crate::sys::ready_set::{Ready, ReadySet};
@@ -37,19 +37,19 @@ const LARGE_BODY: u64 = 256 * 1024;
 pub struct Direct {
     listener: &'static OwnedFd,
     set: ReadySet,
-    board: Shared<Board>,
+    table: Shared<SlotTable>,
     copies: Copies,
     refusals: Throttle<5>,
 }
 
 impl Direct {
-    pub fn new(place: OwnedFd, listener: OwnedFd, set: OwnedFd, board: OwnedFd) -> io::Result<Self> {
+    pub fn new(place: OwnedFd, listener: OwnedFd, set: OwnedFd, table: OwnedFd) -> io::Result<Self> {
         sys::fd::replace(&place, listener)?;
         let copies = Copies::new(&place);
         Ok(Self {
             listener: Box::leak(Box::new(place)),
             set: set.into(),
-            board: Shared::map(board)?,
+            table: Shared::map(table)?,
             copies,
             refusals: Throttle::default(),
         })
@@ -70,11 +70,11 @@ impl Worker {
     /// The next job, with the moment from which it has waited in the master's queue.
     pub(super) fn take_job(&mut self) -> Option<(Job, Option<Moment>)> {
         // A worker starts out claimed: the master admits it once its generation is in force.
-        let mut claimed = self.seat.presence() != Presence::Busy;
+        let mut claimed = self.scoreboard.availability() != Availability::Busy;
         let mut unsent = None;
         loop {
             if !std::mem::take(&mut claimed) {
-                if self.seat.must_retire() {
+                if self.scoreboard.must_retire() {
                     self.leaving.get_or_insert(ExitReason::Ended);
                 }
                 if self.leaving.is_some() {
@@ -102,27 +102,28 @@ impl Worker {
 
     /// `unsent` is a report that can do the work of [`Report::Idle`] too.
     fn wait(&mut self, unsent: Option<Report>) -> Woken {
-        let open = self.direct.as_mut().filter(|direct| direct.board.is_open() && !self.seat.is_benched());
-        let place = if open.is_some() { Presence::OnReadySet } else { Presence::OnChannel };
+        let open = self.direct.as_mut().filter(|direct| direct.table.is_open() && !self.scoreboard.is_on_standby());
+        let place = if open.is_some() { Availability::OnReadySet } else { Availability::OnChannel };
         if let Some(direct) = open {
-            direct.copies.sweep(&direct.board);
+            direct.copies.sweep(&direct.table);
         }
-        // The master sets a flag and then looks at the presence. Doing the reverse here means that one of the two
+        // The master sets a flag and then looks at the availability. Doing the reverse here means that one of the two
         // sees what the other did.
-        self.seat.set_presence(place);
-        let is_news = place == Presence::OnChannel && (self.direct.is_some() || self.seat.wanted.load(SeqCst) != 0);
+        self.scoreboard.set_availability(place);
+        let is_news =
+            place == Availability::OnChannel && (self.direct.is_some() || self.scoreboard.wanted.load(SeqCst) != 0);
         if let Some(report) = unsent.or(is_news.then_some(Report::Idle)) {
             self.tell(&report);
         }
         let ready = match &self.direct {
-            _ if self.seat.must_retire() => None,
-            Some(direct) if place == Presence::OnReadySet => worker_signal::wakeable(|| {
-                let is_undisturbed = self.seat.presence() == place && !self.seat.must_retire();
-                if is_undisturbed && direct.board.is_open() { direct.set.wait() } else { None }
+            _ if self.scoreboard.must_retire() => None,
+            Some(direct) if place == Availability::OnReadySet => worker_signal::wakeable(|| {
+                let is_undisturbed = self.scoreboard.availability() == place && !self.scoreboard.must_retire();
+                if is_undisturbed && direct.table.is_open() { direct.set.wait() } else { None }
             }),
             _ => return Woken::ByMaster,
         };
-        match (self.seat.change_presence(place, Presence::Busy), ready) {
+        match (self.scoreboard.change_availability(place, Availability::Busy), ready) {
             (true, Some(ready)) => Woken::BySet(ready),
             (true, None) => Woken::ForNothing,
             (false, ready) => {
@@ -137,30 +138,30 @@ impl Worker {
         let Some(direct) = &self.direct else { return };
         match ready {
             Ready::Listener => drop(direct.set.arm_listener(direct.listener)),
-            Ready::Connection { token, hung_up } if direct.board.claim(Slot(token), self.serial, hung_up) => {
-                self.tell(&Report::Release { slot: Some(token), fate: Fate::Keep(ByteBuf::new()) });
+            Ready::Connection { token, hung_up } if direct.table.claim(Slot(token), self.serial, hung_up) => {
+                self.tell(&Report::Release { slot: Some(token), disposition: Disposition::Keep(ByteBuf::new()) });
             }
             Ready::Connection { .. } => {}
         }
     }
 
-    /// Until the presence is `Busy` the master takes the job as not begun, and gives it to another if this one exits.
+    /// Until the availability is `Busy` the master takes the job as not begun, and gives it to another if this one exits.
     fn take_order(&mut self) -> io::Result<Option<(Job, Option<Moment>)>> {
         let (order, mut fds) = self.link.receive()?;
         match order {
             Order::Resume => {
-                self.seat.set_presence(Presence::Busy);
+                self.scoreboard.set_availability(Availability::Busy);
                 Ok(None)
             }
             Order::Serve { bytes, since } => {
                 let fd = fds.pop().ok_or(nix::Error::EMFILE)?;
-                self.seat.set_presence(Presence::Busy);
+                self.scoreboard.set_availability(Availability::Busy);
                 self.exchange.attach(Connection::new(fd, Origin::Handed, false), &bytes);
                 Ok(self.read_head(None).then_some((Job::Request, Some(since))))
             }
             Order::Task { payload, since } => {
                 let payload = Payload::join(payload, &mut fds)?;
-                self.seat.set_presence(Presence::Busy);
+                self.scoreboard.set_availability(Availability::Busy);
                 Ok(Some((Job::Task(payload), Some(since))))
             }
         }
@@ -208,18 +209,18 @@ impl Worker {
 
     fn claim(&mut self, slot: Slot, hung_up: bool) -> Option<Connection> {
         let direct = self.direct.as_mut()?;
-        if !direct.board.claim(slot, self.serial, hung_up) {
+        if !direct.table.claim(slot, self.serial, hung_up) {
             return None;
         }
         let copy = direct.copies.take(slot).or_else(|| {
             let fetched = self.ask::<()>(&Report::Fetch { slot: slot.0 }, &[])?.1.pop()?;
-            Some(self.direct.as_ref()?.copies.place(fetched))
+            Some(self.direct.as_ref()?.copies.relocate(fetched))
         });
         let Some(fd) = copy else {
-            self.tell(&Report::Release { slot: Some(slot.0), fate: Fate::Keep(ByteBuf::new()) });
+            self.tell(&Report::Release { slot: Some(slot.0), disposition: Disposition::Keep(ByteBuf::new()) });
             return None;
         };
-        self.direct.as_ref()?.board.start_reading(slot);
+        self.direct.as_ref()?.table.start_reading(slot);
         Some(Connection::new(fd, Origin::Kept(slot), hung_up))
     }
 
@@ -253,7 +254,7 @@ impl Worker {
     /// Serves the connection's next request if this worker is the one to do so, and otherwise parts with it.
     fn read_on(&mut self, unsent: &mut Option<Report>) -> bool {
         while !self.release_slot() && self.exchange.is_kept() && !self.exchange.head_is_late() {
-            let open = self.direct.as_ref().is_some_and(|direct| direct.board.is_open());
+            let open = self.direct.as_ref().is_some_and(|direct| direct.table.is_open());
             let Some(connection) = self.exchange.connection.as_mut().filter(|_| open) else { break };
             connection.streak += 1;
             let deadline = match connection.origin {
@@ -288,9 +289,9 @@ impl Worker {
         let quiet = self.exchange.is_kept() && !self.exchange.has_input();
         let (Some(direct), Some(connection)) = (&mut self.direct, &mut self.exchange.connection) else { return false };
         let (Origin::Kept(slot), true, false) = (connection.origin, quiet, connection.maybe_more) else { return false };
-        connection.maybe_more = !direct.board.release(slot);
+        connection.maybe_more = !direct.table.release(slot);
         if connection.maybe_more {
-            connection.hung_up |= direct.board.has_hung_up(slot);
+            connection.hung_up |= direct.table.has_hung_up(slot);
             return false;
         }
         self.exchange.detach().map(|connection| direct.copies.put(slot, connection.fd.withdraw())).is_some()
@@ -306,20 +307,21 @@ impl Worker {
     /// Parts with the connection, and gives the report that the master must then get. A kept one that only this
     /// worker knows stays with it if the master refuses it.
     fn part(&mut self) -> Option<Report> {
-        let (connection, fate) = (self.exchange.connection.as_ref()?, self.exchange.fate());
-        let is_kept = matches!(fate, Fate::Keep(_));
-        if matches!((connection.origin, &fate), (Origin::Accepted { .. }, Fate::Close)) {
+        let (connection, disposition) = (self.exchange.connection.as_ref()?, self.exchange.disposition());
+        let is_kept = matches!(disposition, Disposition::Keep(_));
+        if matches!((connection.origin, &disposition), (Origin::Accepted { .. }, Disposition::Close)) {
             return self.exchange.detach().and(None);
         } else if !is_kept {
             socket::shutdown(&connection.fd, Shutdown::Write);
         }
         let (slot, report) = match connection.origin {
             Origin::Kept(slot) | Origin::Muted(slot) => {
-                (Some(slot), Some(Report::Release { slot: Some(slot.0), fate }))
+                (Some(slot), Some(Report::Release { slot: Some(slot.0), disposition }))
             }
-            Origin::Handed => (None, Some(Report::Release { slot: None, fate })),
+            Origin::Handed => (None, Some(Report::Release { slot: None, disposition })),
             Origin::Accepted { .. } => {
-                match self.ask(&Report::Adopt { fate, has_spoken: self.exchange.has_spoken }, &[connection.fd.as_fd()])
+                match self
+                    .ask(&Report::Adopt { disposition, has_spoken: self.exchange.has_spoken }, &[connection.fd.as_fd()])
                 {
                     Some((Adoption::Taken { slot }, _)) => (slot.map(Slot), None),
                     _ if is_kept => return None,
@@ -329,7 +331,7 @@ impl Worker {
         };
         let fd = self.exchange.detach()?.fd.withdraw();
         if let (Some(slot), Some(direct), true) = (slot, &mut self.direct, is_kept) {
-            direct.copies.put(slot, if report.is_some() { fd } else { direct.copies.place(fd) });
+            direct.copies.put(slot, if report.is_some() { fd } else { direct.copies.relocate(fd) });
         }
         report
     }

@@ -27,9 +27,9 @@ use self::intake::Direct;
 use self::record::Recorder;
 use self::signal_thread::SignalThread;
 use crate::config::{Kind, Level, Pool};
-use crate::ipc::seat::Seat;
-use crate::ipc::{Assignment, Channel, Payload, Report, Status};
 use crate::log::line::{FLUSH_MARK, Frame};
+use crate::protocol::scoreboard::Scoreboard;
+use crate::protocol::{Assignment, Channel, Payload, Report, Status};
 use crate::status::{ExitReason, PhpHeaders, Route};
 use crate::sys::group::RequestGroup;
 use crate::sys::memory::{Gauge, Shared};
@@ -66,7 +66,7 @@ pub struct Inheritance {
     pub zone: TimeZone,
     pub headers: PhpHeaders,
     /// Holds the number by which ready sets know their listener.
-    pub listener_place: Option<OwnedFd>,
+    pub reserved_fd: Option<OwnedFd>,
     /// Whether the manager has set the environment and the directory already.
     pub settled: bool,
 }
@@ -83,7 +83,7 @@ pub struct Worker {
     pub log_limit: Option<usize>,
     serial: u32,
     link: &'static Channel,
-    seat: &'static Seat,
+    scoreboard: &'static Scoreboard,
     direct: Option<Direct>,
     recorder: Recorder,
     headers: PhpHeaders,
@@ -107,7 +107,7 @@ pub fn main(channel: OwnedFd, inheritance: Inheritance, engine: &mut dyn Engine)
         } else {
             worker.fail();
         }
-        if outcome.is_ok() && worker.pool.kind == Kind::Php && worker.seat.requests.load(SeqCst) == 0 {
+        if outcome.is_ok() && worker.pool.kind == Kind::Php && worker.scoreboard.requests.load(SeqCst) == 0 {
             // It has nothing to flush, and PHP's shutdown would copy most of the pages that it shares.
             sys::process::exit(0);
         }
@@ -134,17 +134,18 @@ impl Worker {
         let mut fds = fds.into_iter();
         let mut take = || fds.next().ok_or(io::Error::from(nix::Error::EMFILE));
         let equip = || {
-            let seat = Shared::<Seat>::map(take()?)?.leak();
+            let scoreboard = Shared::<Scoreboard>::map(take()?)?.leak();
             let journal = pool.access_log.as_ref().map(|_| take()).transpose()?;
-            let place = inheritance.listener_place.filter(|_| direct);
+            let place = inheritance.reserved_fd.filter(|_| direct);
             let direct = place.map(|place| Direct::new(place, take()?, take()?, take()?)).transpose()?;
             let listener = direct.as_ref().map(Direct::listener);
-            SignalThread { link, seat, listener, tracer: engine.tracer(), trace_depth: pool.trace_depth }.start()?;
-            io::Result::Ok((seat, journal, direct))
+            SignalThread { link, scoreboard, listener, tracer: engine.tracer(), trace_depth: pool.trace_depth }
+                .start()?;
+            io::Result::Ok((scoreboard, journal, direct))
         };
-        let (seat, journal, direct) = { equip }().context(|| "cannot set up the worker".into())?;
+        let (scoreboard, journal, direct) = { equip }().context(|| "cannot set up the worker".into())?;
         Ok(Self {
-            exchange: Exchange::new(seat, pool.stall_timeout),
+            exchange: Exchange::new(scoreboard, pool.stall_timeout),
             recorder: Recorder::new(&pool, journal, inheritance.zone, log_format)?,
             headers: inheritance.headers,
             gauge: None,
@@ -159,7 +160,7 @@ impl Worker {
             log_limit,
             serial,
             link,
-            seat,
+            scoreboard,
             direct,
         })
     }
@@ -190,7 +191,7 @@ impl Worker {
         if let Job::Task(payload) = job {
             self.exchange.describe_task(payload.length());
         }
-        self.recorder.begin(self.seat, &self.exchange, since);
+        self.recorder.begin(self.scoreboard, &self.exchange, since);
     }
 
     /// Lets what the work so far has started outlive this worker. A FastCGI program belongs to it, and stays.
@@ -210,9 +211,9 @@ impl Worker {
         }
         // The last write can give the core to the client, and that is no part of the request's time.
         let now = Moment::now();
-        self.recorder.end(self.seat, &self.pool, &self.exchange, now);
+        self.recorder.end(self.scoreboard, &self.pool, &self.exchange, now);
         self.exchange.end_reply();
-        if !self.seat.end(now) {
+        if !self.scoreboard.end(now) {
             signal_thread::wait_to_be_killed();
         }
         if now - self.started() >= SHORTEST_SPAWN {
@@ -234,7 +235,7 @@ impl Worker {
 
     /// Keeps an unfinished line on stderr from joining the next request's first.
     fn end_captured_line(&self) {
-        if sys::fd::has_unread(io::stderr()) || self.seat.line_open.load(SeqCst) != 0 {
+        if sys::fd::has_unread(io::stderr()) || self.scoreboard.line_open.load(SeqCst) != 0 {
             let _ = io::stderr().write_all(FLUSH_MARK);
         }
     }
@@ -242,16 +243,16 @@ impl Worker {
     /// Completes the reply and frees the connection, while the job goes on. False if that was done before.
     pub fn finish_early(&mut self) -> bool {
         let open = self.exchange.is_open();
-        self.seat.mark_finishing();
+        self.scoreboard.mark_finishing();
         self.exchange.end_reply();
-        self.seat.outcome.store(self.exchange.status.unwrap_or(200).into(), SeqCst);
+        self.scoreboard.outcome.store(self.exchange.status.unwrap_or(200).into(), SeqCst);
         self.give_up_connection();
         open
     }
 
     /// The main script has returned. What follows escapes the slowlog, as in php-fpm.
     pub fn mark_finishing(&self) {
-        self.seat.mark_finishing();
+        self.scoreboard.mark_finishing();
     }
 
     pub fn leave_after_job(&mut self) {

@@ -1,4 +1,4 @@
-//! What a worker records of each request: the seat's fields, the counters and the access log.
+//! What a worker records of each request: the scoreboard's fields, the counters and the access log.
 
 use std::io::IoSlice;
 use std::net::IpAddr;
@@ -11,8 +11,8 @@ use nix::unistd::{getpid, getppid};
 
 use super::Exchange;
 use crate::config::{LogFormat, Pool};
-use crate::ipc::seat::Seat;
 use crate::log::access::{self, Entry, Format};
+use crate::protocol::scoreboard::Scoreboard;
 use crate::sys::socket::{self, Blocking};
 use crate::sys::time::{CpuTime, Moment};
 
@@ -62,7 +62,7 @@ impl Recorder {
         self.started
     }
 
-    pub fn begin(&mut self, seat: &Seat, exchange: &Exchange, queued_since: Option<Moment>) {
+    pub fn begin(&mut self, scoreboard: &Scoreboard, exchange: &Exchange, queued_since: Option<Moment>) {
         self.started = Moment::now();
         self.waited = queued_since.map_or(Duration::ZERO, |since| self.started - since);
         if let Some(journal) = self.journal.as_mut().filter(|journal| journal.format.needs_peer()) {
@@ -73,17 +73,17 @@ impl Recorder {
         }
         if cfg!(not(feature = "uncounted")) {
             let param = |name: &[u8]| exchange.params.get(name).unwrap_or_default();
-            seat.method.set(param(b"REQUEST_METHOD"));
-            seat.uri.set(param(b"SCRIPT_NAME"));
-            seat.query.set(param(b"QUERY_STRING"));
-            seat.script.set(b"");
-            seat.user.set(b"");
-            seat.content_length.store(exchange.params.content_length(), Relaxed);
+            scoreboard.method.set(param(b"REQUEST_METHOD"));
+            scoreboard.uri.set(param(b"SCRIPT_NAME"));
+            scoreboard.query.set(param(b"QUERY_STRING"));
+            scoreboard.script.set(b"");
+            scoreboard.user.set(b"");
+            scoreboard.content_length.store(exchange.params.content_length(), Relaxed);
         }
-        seat.begin(self.started);
+        scoreboard.begin(self.started);
     }
 
-    pub fn end(&mut self, seat: &Seat, pool: &Pool, exchange: &Exchange, now: Moment) {
+    pub fn end(&mut self, scoreboard: &Scoreboard, pool: &Pool, exchange: &Exchange, now: Moment) {
         let duration = now - self.started;
         let mut cpu = CpuTime::default();
         let is_sample = self.cpu_read == self.started;
@@ -93,17 +93,17 @@ impl Recorder {
         }
         // Requests that follow one another closely are sampled about once a millisecond.
         if is_sample {
-            seat.add_sample(cpu, duration);
+            scoreboard.add_sample(cpu, duration);
         }
         if cfg!(feature = "uncounted") {
             return;
         }
         let headers = exchange.headers();
         let sent_status = status_in(headers);
-        seat.count(sent_status.or(exchange.status).unwrap_or(200), self.waited, duration);
-        seat.last_cpu_micros.store((cpu.user + cpu.system).as_micros() as u64, Relaxed);
-        seat.last_memory.store(exchange.memory, Relaxed);
-        seat.peak_memory.store(seat.peak_memory.load(Relaxed).max(exchange.memory), Relaxed);
+        scoreboard.count(sent_status.or(exchange.status).unwrap_or(200), self.waited, duration);
+        scoreboard.last_cpu_micros.store((cpu.user + cpu.system).as_micros() as u64, Relaxed);
+        scoreboard.last_memory.store(exchange.memory, Relaxed);
+        scoreboard.peak_memory.store(scoreboard.peak_memory.load(Relaxed).max(exchange.memory), Relaxed);
 
         let (Some(journal), Some(log)) = (&mut self.journal, &pool.access_log) else { return };
         let (params, wall_time) = (&exchange.params, SystemTime::now());
@@ -125,8 +125,8 @@ impl Recorder {
             method: param(b"REQUEST_METHOD"),
             uri: param(b"SCRIPT_NAME"),
             query: param(b"QUERY_STRING"),
-            script: &seat.script.get(),
-            user: &seat.user.get(),
+            script: &scoreboard.script.get(),
+            user: &scoreboard.user.get(),
             param: &|name| params.get(name),
             header: &|name| header_in(headers, |candidate| candidate == name),
         };
@@ -154,12 +154,12 @@ fn status_in(headers: &[u8]) -> Option<u16> {
 impl Exchange {
     /// Shows which script runs, and for whom, once the runtime has worked that out.
     pub fn describe(&self, script: &[u8], user: &[u8]) {
-        self.seat.script.set(script);
-        self.seat.user.set(user);
+        self.scoreboard.script.set(script);
+        self.scoreboard.user.set(user);
     }
 
     /// Shows the request's URI anew after script lookup has changed it.
     pub fn describe_uri(&self, uri: &[u8]) {
-        self.seat.uri.set(uri);
+        self.scoreboard.uri.set(uri);
     }
 }

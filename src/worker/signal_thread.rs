@@ -11,21 +11,21 @@ use nix::unistd::{Pid, getpid, getppid};
 
 use super::Tracer;
 use crate::fastcgi::Failure;
-use crate::ipc::seat::{Reply, Seat};
-use crate::ipc::{Channel, Frames, Report};
+use crate::protocol::scoreboard::{Reply, Scoreboard};
+use crate::protocol::{Channel, Frames, Report};
 use crate::sys::fd::{self, PollFlags};
 use crate::sys::published::Published;
 use crate::sys::signal::Signal;
 use crate::sys::{crash, group, process, socket, worker_signal};
 
-static SEAT: OnceLock<&Seat> = OnceLock::new();
+static SCOREBOARD: OnceLock<&Scoreboard> = OnceLock::new();
 
 /// How long after its manager's death the master's own may show.
 const MASTER_DEATH_LAG: Duration = Duration::from_millis(200);
 
 pub struct SignalThread {
     pub link: &'static Channel,
-    pub seat: &'static Seat,
+    pub scoreboard: &'static Scoreboard,
     pub listener: Option<&'static OwnedFd>,
     pub tracer: Option<Tracer>,
     pub trace_depth: usize,
@@ -33,11 +33,11 @@ pub struct SignalThread {
 
 impl SignalThread {
     pub fn start(self) -> std::io::Result<()> {
-        let seat = *SEAT.get_or_init(|| self.seat);
+        let scoreboard = *SCOREBOARD.get_or_init(|| self.scoreboard);
         crash::set_last_words(answer_crash);
         let mut parent = getppid();
         let thread = worker_signal::start_thread(move |signal| self.handle(signal, &mut parent))?;
-        seat.signal_thread.store(thread as u32, SeqCst);
+        scoreboard.signal_thread.store(thread as u32, SeqCst);
         Ok(())
     }
 
@@ -55,12 +55,12 @@ impl SignalThread {
             // The others are meant for the master, and come here when they are sent to a whole service.
             _ => {}
         }
-        if let Some(failure) = self.seat.take_expiry() {
-            self.seat.failure.store(failure as u32, Relaxed);
+        if let Some(failure) = self.scoreboard.take_expiry() {
+            self.scoreboard.failure.store(failure as u32, Relaxed);
             self.send_trace();
-            answer(self.seat, failure);
+            answer(self.scoreboard, failure);
             self.tell(&Report::Expired);
-        } else if self.seat.take_trace_order() {
+        } else if self.scoreboard.take_trace_order() {
             self.send_trace();
         }
     }
@@ -76,18 +76,18 @@ impl SignalThread {
 
     /// Lets the running request finish, and frees the address for the next master at once.
     fn outlive_master(&self) {
-        self.seat.order_retirement();
+        self.scoreboard.order_retirement();
         if let Some(listener) = self.listener {
             let _ = fd::replace(listener, self.link);
         }
-        if self.seat.is_waiting() {
+        if self.scoreboard.is_waiting() {
             let _ = kill(getpid(), worker_signal::WAKE);
         }
     }
 
     /// Does what the master would: answers the client, and ends the worker with its request's subprocesses.
     fn end_now(&self, failure: Failure) -> ! {
-        answer(self.seat, failure);
+        answer(self.scoreboard, failure);
         group::signal_group_of(getpid().as_raw(), Signal::SIGKILL);
         process::exit(process::FAILED)
     }
@@ -95,23 +95,23 @@ impl SignalThread {
 
 /// Runs in a signal handler.
 fn answer_crash() {
-    if let Some(seat) = SEAT.get() {
-        answer(seat, Failure::BadGateway);
+    if let Some(scoreboard) = SCOREBOARD.get() {
+        answer(scoreboard, Failure::BadGateway);
     }
 }
 
-fn answer(seat: &Seat, failure: Failure) {
-    if !seat.start_reply() {
+fn answer(scoreboard: &Scoreboard, failure: Failure) {
+    if !scoreboard.start_reply() {
         return;
     }
-    seat.failure.store(failure as u32, Relaxed);
-    let (bytes, length) = seat.failure_reply(failure, seat.is_reusable());
+    scoreboard.failure.store(failure as u32, Relaxed);
+    let (bytes, length) = scoreboard.failure_reply(failure, scoreboard.is_reusable());
     Published::borrow(|connection| {
         if socket::send(connection, &bytes[..length]).is_ok_and(|sent| sent == length) {
-            seat.set_reply(Reply::Ended);
+            scoreboard.set_reply(Reply::Ended);
         }
         // A core dump would otherwise keep a connection that has no future open for seconds.
-        if !seat.is_reusable() {
+        if !scoreboard.is_reusable() {
             socket::shutdown(connection, Shutdown::Write);
         }
     });

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Worker;
-use crate::ipc::{Payload, Report, TaskError, TaskErrorKind, TaskResult};
+use crate::protocol::{Payload, Report, TaskError, TaskErrorKind, TaskResult};
 
 fn master_gone() -> TaskError {
     TaskErrorKind::Refused.because("the master process has gone")

@@ -7,7 +7,7 @@ pub const GLANCE: Duration = Duration::from_millis(2);
 /// Requests this short on average would be slowed by passing through the master, and never wait long.
 const BRISK: Duration = Duration::from_micros(200);
 /// Requests that cost less than this wait for nothing but a core, and switching among more workers than there are
-/// cores would slow them by a tenth or more. One that blocks costs far more; see `Seat::add_sample`.
+/// cores would slow them by a tenth or more. One that blocks costs far more; see `Scoreboard::add_sample`.
 const LIGHT: Duration = Duration::from_micros(300);
 /// The cost is averaged over about this many glances.
 const MEMORY: u64 = 32;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use fpm::ipc::Report;
+use fpm::protocol::Report;
 use fpm::status::OpcacheUse;
 use fpm::sys::time::Moment;
 

@@ -72,14 +72,14 @@ extern "C" fn rs_param(name: Text) -> *const c_char {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn rs_param_places() -> usize {
-    try_with(|session| session.worker.exchange.params.places()).unwrap_or(0)
+extern "C" fn rs_param_count() -> usize {
+    try_with(|session| session.worker.exchange.params.count()).unwrap_or(0)
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn rs_param_at(place: usize, name: &mut MaybeUninit<RawText>, value: &mut MaybeUninit<RawText>) -> bool {
+extern "C" fn rs_param_at(index: usize, name: &mut MaybeUninit<RawText>, value: &mut MaybeUninit<RawText>) -> bool {
     session::with(|session| {
-        let Some(param) = session.worker.exchange.params.at(place) else { return false };
+        let Some(param) = session.worker.exchange.params.at(index) else { return false };
         name.write(RawText::lend(param.0));
         value.write(RawText::lend(param.1));
         true

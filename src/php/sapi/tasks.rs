@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_int};
 use std::time::Duration;
 
-use fpm::ipc::{Payload, TaskError, TaskErrorKind};
+use fpm::protocol::{Payload, TaskError, TaskErrorKind};
 use fpm::worker::Job;
 
 use crate::engine::Running;

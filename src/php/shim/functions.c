@@ -35,8 +35,8 @@ static ZEND_FUNCTION(getallheaders)
 	ZEND_PARSE_PARAMETERS_NONE();
 	array_init(return_value);
 	struct text name, value;
-	for (size_t place = rs_param_places(); place--;) {
-		if (rs_param_at(place, &name, &value)) {
+	for (size_t index = rs_param_count(); index--;) {
+		if (rs_param_at(index, &name, &value)) {
 			sapi_add_request_header(name.bytes, name.length, (char *) value.bytes, value.length, return_value);
 		}
 	}

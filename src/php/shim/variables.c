@@ -19,8 +19,8 @@ static void register_filtered(int source, const char *name, struct text value, z
 static void register_params_filtered(int source, zval *array)
 {
 	struct text name, value;
-	for (size_t place = rs_param_places(); place--;) {
-		if (rs_param_at(place, &name, &value)) {
+	for (size_t index = rs_param_count(); index--;) {
+		if (rs_param_at(index, &name, &value)) {
 			register_filtered(source, name.bytes, value, array);
 		}
 	}
@@ -29,8 +29,8 @@ static void register_params_filtered(int source, zval *array)
 static void register_params(zval *array)
 {
 	struct text name, value;
-	for (size_t place = rs_param_places(); place--;) {
-		if (rs_param_at(place, &name, &value)) {
+	for (size_t index = rs_param_count(); index--;) {
+		if (rs_param_at(index, &name, &value)) {
 			php_register_variable_safe(name.bytes, value.bytes, value.length, array);
 		}
 	}
@@ -54,7 +54,7 @@ static void import_environment(zval *array)
 		return;
 	}
 	/* PHP adds a few of its own afterwards. */
-	zend_hash_extend(Z_ARR_P(array), zend_hash_num_elements(Z_ARR_P(array)) + rs_param_places() + 8, HT_IS_PACKED(Z_ARR_P(array)));
+	zend_hash_extend(Z_ARR_P(array), zend_hash_num_elements(Z_ARR_P(array)) + rs_param_count() + 8, HT_IS_PACKED(Z_ARR_P(array)));
 	import_real_environment(array);
 	bool is_env = array == &PG(http_globals)[TRACK_VARS_ENV];
 	/* A resident script's $_ENV lasts, so no request's params may get into it. */

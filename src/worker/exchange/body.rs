@@ -71,7 +71,7 @@ impl Exchange {
     pub(super) fn skip_buffered_body(&mut self) {
         while let Ok(fastcgi::Body::Data(_)) = self.decoder.body(usize::MAX) {}
         let is_shared = self.connection.as_ref().is_some_and(|connection| connection.origin.private_until().is_none());
-        self.seat.reusable.store((is_shared && self.begin.keep && !self.decoder.has_leftover()).into(), Relaxed);
+        self.scoreboard.reusable.store((is_shared && self.begin.keep && !self.decoder.has_leftover()).into(), Relaxed);
     }
 
     pub fn is_cut_short(&self) -> bool {
@@ -103,7 +103,7 @@ impl Exchange {
         }
         if length > 0 {
             self.params.set(b"CONTENT_LENGTH", length.to_string().as_bytes());
-            self.seat.content_length.store(length, Relaxed);
+            self.scoreboard.content_length.store(length, Relaxed);
         }
         self.body.spool = Some(spool);
         Ok(())

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{Arrival, Connection, Exchange, HEAD_READ, State};
 use crate::fastcgi::{Begin, Head, Malformed};
-use crate::ipc::seat::Reply;
+use crate::protocol::scoreboard::Reply;
 use crate::sys::time::Moment;
 use crate::sys::{socket, would_block};
 use crate::worker::wait_readable;
@@ -14,7 +14,7 @@ impl Exchange {
     /// Reads what is there. `Ok(false)` means nothing yet, and an error that the peer has closed.
     pub(super) fn receive(&mut self, wanted: usize) -> Result<bool, ()> {
         let connection = self.connection.as_mut().ok_or(())?;
-        self.seat.reusable.store(0, Relaxed);
+        self.scoreboard.reusable.store(0, Relaxed);
         let room = self.decoder.room(wanted);
         match socket::receive(&connection.fd, room) {
             Ok(0) => Err(()),
@@ -37,7 +37,7 @@ impl Exchange {
     }
 
     pub(in crate::worker) fn read_head(&mut self, deadline: Option<Moment>) -> Arrival {
-        self.seat.set_reply(Reply::NoRequest);
+        self.scoreboard.set_reply(Reply::NoRequest);
         // A peer that sends records without end must not hold the worker.
         for _ in 0..128 {
             let head = self.decoder.head();
@@ -75,9 +75,9 @@ impl Exchange {
         self.decoder.params(&mut self.params)?;
         self.clear_reply();
         (self.begin, self.state) = (begin, State::Replying);
-        self.seat.request_id.store(begin.id.into(), Relaxed);
-        self.seat.asked_to_keep.store(begin.keep.into(), Relaxed);
-        self.seat.set_reply(Reply::Unsent);
+        self.scoreboard.request_id.store(begin.id.into(), Relaxed);
+        self.scoreboard.asked_to_keep.store(begin.keep.into(), Relaxed);
+        self.scoreboard.set_reply(Reply::Unsent);
         self.begin_body();
         Ok(())
     }

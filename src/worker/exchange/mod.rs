@@ -11,9 +11,9 @@ use self::body::Body;
 pub use self::body::Unread;
 use crate::fastcgi::record::HEADER_LENGTH;
 use crate::fastcgi::{Begin, Decoder, Malformed, Params};
-use crate::ipc::Fate;
-use crate::ipc::board::Slot;
-use crate::ipc::seat::{Reply, Seat};
+use crate::protocol::Disposition;
+use crate::protocol::scoreboard::{Reply, Scoreboard};
+use crate::protocol::slot_table::Slot;
 use crate::sys::published::Published;
 use crate::sys::time::Moment;
 
@@ -89,7 +89,7 @@ pub struct Exchange {
     pub(super) connection: Option<Connection>,
     /// Whether any byte has come on the connection.
     pub(super) has_spoken: bool,
-    pub(super) seat: &'static Seat,
+    pub(super) scoreboard: &'static Scoreboard,
     stall_timeout: Option<Duration>,
     decoder: Decoder,
     state: State,
@@ -103,14 +103,14 @@ pub struct Exchange {
 }
 
 impl Exchange {
-    pub(super) fn new(seat: &'static Seat, stall_timeout: Option<Duration>) -> Self {
+    pub(super) fn new(scoreboard: &'static Scoreboard, stall_timeout: Option<Duration>) -> Self {
         Self {
             params: Params::default(),
             status: None,
             memory: 0,
             connection: None,
             has_spoken: false,
-            seat,
+            scoreboard,
             stall_timeout,
             decoder: Decoder::default(),
             state: State::Closed,
@@ -130,7 +130,7 @@ impl Exchange {
     }
 
     pub(super) fn detach(&mut self) -> Option<Connection> {
-        self.seat.set_reply(Reply::NoRequest);
+        self.scoreboard.set_reply(Reply::NoRequest);
         self.state = State::Closed;
         self.connection.take()
     }
@@ -156,12 +156,12 @@ impl Exchange {
         !self.decoder.is_quiet()
     }
 
-    pub(super) fn fate(&self) -> Fate {
+    pub(super) fn disposition(&self) -> Disposition {
         match self.state {
-            State::Kept | State::HeadLate => Fate::Keep(self.decoder.replay().into()),
-            State::Lingering => Fate::Linger,
-            State::Draining => Fate::Drain,
-            State::Replying | State::Broken | State::Closed => Fate::Close,
+            State::Kept | State::HeadLate => Disposition::Keep(self.decoder.replay().into()),
+            State::Lingering => Disposition::Linger,
+            State::Draining => Disposition::Drain,
+            State::Replying | State::Broken | State::Closed => Disposition::Close,
         }
     }
 

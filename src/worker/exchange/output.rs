@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::{Exchange, HEAD_READ, MAX_HELD, SEND_AT, State};
 use crate::fastcgi::Failure;
 use crate::fastcgi::record::{self, HEADER_LENGTH, MAX_CONTENT};
-use crate::ipc::seat::Reply;
+use crate::protocol::scoreboard::Reply;
 use crate::sys::fd::PollFlags;
 use crate::sys::socket::{self, Blocking};
 use crate::sys::{self, would_block};
@@ -63,9 +63,9 @@ impl Exchange {
             let mut records = Vec::new();
             record::put_stream(&mut records, record::STDERR, self.begin.id, &std::mem::take(&mut self.errors));
             // The reply counts as started only while a record is half sent, so a 502 or 504 can still follow.
-            let before = self.seat.reply();
+            let before = self.scoreboard.reply();
             self.transmit(&mut [IoSlice::new(&records)], false);
-            self.seat.set_reply(before);
+            self.scoreboard.set_reply(before);
         }
     }
 
@@ -76,7 +76,7 @@ impl Exchange {
 
     /// Answers 502 if nothing has gone out. Otherwise breaks the reply off, so that it is not taken for whole.
     pub fn fail(&mut self) {
-        if self.state == State::Replying && self.seat.reply() == Reply::Unsent {
+        if self.state == State::Replying && self.scoreboard.reply() == Reply::Unsent {
             self.out.truncate(HEADER_LENGTH);
             (self.status, self.headers_complete) = (None, false);
             self.headers.clear();
@@ -104,7 +104,7 @@ impl Exchange {
             (true, false) => State::Lingering,
         };
         if sent {
-            self.seat.set_reply(Reply::Ended);
+            self.scoreboard.set_reply(Reply::Ended);
         }
         self.decoder.end_request();
         self.body = Default::default();
@@ -144,7 +144,7 @@ impl Exchange {
     }
 
     fn transmit(&mut self, mut parts: &mut [IoSlice], is_last: bool) -> bool {
-        if !self.seat.start_reply() && self.seat.has_expired() {
+        if !self.scoreboard.start_reply() && self.scoreboard.has_expired() {
             signal_thread::wait_to_be_killed();
         }
         while !parts.is_empty() {
@@ -178,7 +178,7 @@ impl Exchange {
     /// Whether the web server expects to keep a connection that is about to end. A closing pool's is still served
     /// for as long as it is used, so only nginx, which takes the hint, is given it.
     fn wants_farewell(&self) -> bool {
-        self.seat.asked_to_keep.load(Relaxed) != 0
-            && (!self.begin.keep || self.seat.closing.load(Relaxed) != 0 && self.comes_from(b"nginx"))
+        self.scoreboard.asked_to_keep.load(Relaxed) != 0
+            && (!self.begin.keep || self.scoreboard.closing.load(Relaxed) != 0 && self.comes_from(b"nginx"))
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fpm::config::Level;
-use fpm::ipc::{Frames, TaskErrorKind};
+use fpm::protocol::{Frames, TaskErrorKind};
 use fpm::status::ExitReason;
 
 use super::*;
@@ -29,9 +29,9 @@ fn a_flood_of_reports_out_of_turn_changes_nothing_for_others() {
     let reports = [
         Report::Ready,
         Report::Idle,
-        Report::Release { slot: Some(1 << 32), fate: Fate::Close },
-        Report::Release { slot: Some(u64::MAX), fate: Fate::Linger },
-        Report::Adopt { fate: Fate::Close, has_spoken: false },
+        Report::Release { slot: Some(1 << 32), disposition: Disposition::Close },
+        Report::Release { slot: Some(u64::MAX), disposition: Disposition::Linger },
+        Report::Adopt { disposition: Disposition::Close, has_spoken: false },
         Report::Fetch { slot: 1 << 32 },
         Report::Status,
         Report::Log { level: Level::Alert, text: "one\nforged".into() },

@@ -5,7 +5,7 @@ mod files;
 mod limits;
 mod sharing;
 
-use fpm::ipc::{Fate, Report};
+use fpm::protocol::{Disposition, Report};
 use testbed::process::{self, open_files};
 use testbed::{Connection, Server, ServerBuilder, Signal, http, is_root, until};
 
@@ -40,7 +40,7 @@ fn packet(report: &Report) -> String {
 
 /// PHP that hands the master the socket `$fd`, as if it were a kept connection.
 fn adopt() -> String {
-    let packet = packet(&Report::Adopt { fate: Fate::Keep(Default::default()), has_spoken: true });
+    let packet = packet(&Report::Adopt { disposition: Disposition::Keep(Default::default()), has_spoken: true });
     format!("report({packet}, [$fd]); answer(); libc()->close($fd);")
 }
 

@@ -65,11 +65,11 @@ function mappings(string $pattern): array
     return array_map(fn ($range) => [$range[0], $range[1] - $range[0]], $ranges);
 }
 
-/** Overwrites the seat and the board with what `$bytes` gives for a length. */
+/** Overwrites the scoreboard and the slot table with what `$bytes` gives for a length. */
 function scribble(callable $bytes): void
 {
     static $pages;
-    foreach ($pages ??= mappings('/memfd:fpm/') ?: throw new Error('no seat') as [$start, $length]) {
+    foreach ($pages ??= mappings('/memfd:fpm/') ?: throw new Error('no scoreboard') as [$start, $length]) {
         libc()->memcpy($start, $bytes($length), $length);
     }
 }

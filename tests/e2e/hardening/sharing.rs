@@ -5,7 +5,7 @@ use testbed::needs_root;
 use super::*;
 
 #[test]
-fn any_bits_in_the_seat_and_the_board_are_harmless() {
+fn any_bits_in_the_scoreboard_and_the_slot_table_are_harmless() {
     let mut scene =
         Scene::new(two_pools().pool("pm.status_path = /status\nping.path = /ping\naccess.log = {dir}/access.log"));
     for (bytes, ending) in [
@@ -35,7 +35,7 @@ fn any_bits_in_the_seat_and_the_board_are_harmless() {
 fn a_worker_that_lies_about_its_request_is_still_retired() {
     let scene = Scene::new(two_pools().pool("pm.drain_timeout = 1s"));
     let [worker] = scene.server.wait_for_workers("rogue", 1)[..] else { unreachable!() };
-    // The first word of a seat says that it is busy, and no order to end a request ever matches.
+    // The first word of a scoreboard says that it is busy, and no order to end a request ever matches.
     let lie = "scribble(fn ($length) => str_repeat(pack('Q', 1 | random_int(1, 1 << 20) << 32), $length / 8));";
     let _held = scene.hold(&format!("touch('{{dir}}/tmp/done'); while (true) {{ {lie} usleep(1000); }}"));
     scene.server.run(&["reload", "rogue"]).success();

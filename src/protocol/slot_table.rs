@@ -42,7 +42,7 @@ pub enum Hold {
 }
 
 shareable! {
-    pub struct Board {
+    pub struct SlotTable {
         open: AtomicU32,
         /// Counts ended slots, so that workers know when to close their copies.
         pub endings: AtomicU32,
@@ -50,7 +50,7 @@ shareable! {
     }
 }
 
-impl Board {
+impl SlotTable {
     /// Whether idle workers may wait on the ready set. They may not while the master has older requests for them.
     pub fn is_open(&self) -> bool {
         self.open.load(SeqCst) != 0
@@ -121,23 +121,23 @@ mod tests {
 
     #[test]
     fn input_for_a_held_slot_goes_to_its_holder() {
-        let ((board, _), slot) = (Shared::<Board>::create().unwrap(), Slot::new(5, 1));
-        board.assign(slot, None);
-        assert!(board.claim(slot, 1, false) && !board.claim(slot, 2, true));
-        assert_eq!(board.hold_of(slot, 1), Some(Hold::Claimed));
-        board.start_reading(slot);
-        assert!(!board.release(slot) && board.has_hung_up(slot));
-        assert_eq!(board.hold_of(slot, 1), Some(Hold::Reading));
-        assert!(board.release(slot) && board.claim(slot, 2, false));
+        let ((table, _), slot) = (Shared::<SlotTable>::create().unwrap(), Slot::new(5, 1));
+        table.assign(slot, None);
+        assert!(table.claim(slot, 1, false) && !table.claim(slot, 2, true));
+        assert_eq!(table.hold_of(slot, 1), Some(Hold::Claimed));
+        table.start_reading(slot);
+        assert!(!table.release(slot) && table.has_hung_up(slot));
+        assert_eq!(table.hold_of(slot, 1), Some(Hold::Reading));
+        assert!(table.release(slot) && table.claim(slot, 2, false));
     }
 
     #[test]
     fn an_event_for_an_ended_connection_claims_nothing() {
-        let (board, _) = Shared::<Board>::create().unwrap();
+        let (table, _) = Shared::<SlotTable>::create().unwrap();
         let (old, new) = (Slot::new(5, 1), Slot::new(5, 2));
-        board.end(old);
-        board.assign(new, None);
-        assert!(!board.claim(old, 1, false) && !board.is_current(old));
-        assert!(board.claim(new, 1, false) && board.release(new));
+        table.end(old);
+        table.assign(new, None);
+        assert!(!table.claim(old, 1, false) && !table.is_current(old));
+        assert!(table.claim(new, 1, false) && table.release(new));
     }
 }

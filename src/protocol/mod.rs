@@ -2,10 +2,10 @@
 //!
 //! Both ends are always of one build, so none of this is a stable format.
 
-pub mod board;
 mod channel;
 mod message;
-pub mod seat;
+pub mod scoreboard;
+pub mod slot_table;
 
 pub use channel::{Channel, Payload, decode};
 pub use message::*;

@@ -35,7 +35,7 @@ pub struct PhpFlags {
 
 #[derive(Serialize, Deserialize)]
 pub enum Purpose {
-    Manage(Box<Commission>),
+    Manage(Box<ManagerSpec>),
     PrintVersion,
     PrintModules,
     PrintInfo,
@@ -50,8 +50,8 @@ pub enum Lookup {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Commission {
-    pub charter: Charter,
+pub struct ManagerSpec {
+    pub key: TenantKey,
     pub pools: Vec<String>,
     /// Patterns of files whose change renews the tenant.
     pub watch: Vec<String>,
@@ -59,9 +59,9 @@ pub struct Commission {
     pub listener_number: Option<i32>,
 }
 
-/// All that a manager fixes for its workers. Pools with equal charters are one tenant.
+/// All that a manager fixes for its workers. Pools with equal keys are one tenant.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Charter {
+pub struct TenantKey {
     pub confinement: Confinement,
     pub php: Option<PhpStart>,
 }
@@ -71,12 +71,12 @@ pub struct PhpStart {
     pub binary: PhpBinary,
     pub settings: Vec<PhpSetting>,
     /// Present when those settings name files, which a tenant may be able to write. PHP then does the rest of its
-    /// start inside the confinement and these surroundings.
-    pub surroundings: Option<Surroundings>,
+    /// start inside the confinement and this context.
+    pub pool_context: Option<PoolContext>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Surroundings {
+pub struct PoolContext {
     pub chdir: Option<PathBuf>,
     pub clear_env: bool,
     pub env: Vec<(String, String)>,
@@ -104,8 +104,8 @@ pub struct PhpFacts {
     pub headers: PhpHeaders,
 }
 
-/// A worker's first message. It comes with the seat, then the access journal if the pool has an access log, then
-/// the listener, ready set and board if `direct`.
+/// A worker's first message. It comes with the scoreboard, then the access journal if the pool has an access log, then
+/// the listener, ready set and slot table if `direct`.
 #[derive(Serialize, Deserialize)]
 pub struct Assignment {
     pub serial: u32,
@@ -118,7 +118,7 @@ pub struct Assignment {
 
 #[derive(Serialize, Deserialize)]
 pub enum Order {
-    /// Look at the seat and the board again.
+    /// Look at the scoreboard and the slot table again.
     Resume,
     /// Comes with the connection. The master keeps its own copy until [`Report::Release`].
     Serve {
@@ -139,11 +139,11 @@ pub enum Report {
     /// Gives back a connection that the master has a copy of: the one in this slot, or the one it handed over.
     Release {
         slot: Option<u64>,
-        fate: Fate,
+        disposition: Disposition,
     },
     /// Comes with a connection that the worker accepted. Answered by an [`Adoption`].
     Adopt {
-        fate: Fate,
+        disposition: Disposition,
         has_spoken: bool,
     },
     /// Asks for a copy of the connection in a slot. Answered by `()`, with the copy unless it has ended.
@@ -220,7 +220,7 @@ impl Frames {
 
 /// What becomes of a connection that a worker is done with.
 #[derive(Serialize, Deserialize)]
-pub enum Fate {
+pub enum Disposition {
     /// It stays open. The bytes belong to its next request.
     Keep(ByteBuf),
     /// The peer may still be sending, and closing now could reset the connection under its reply.

@@ -1,4 +1,4 @@
-//! One worker's page of shared memory. The master reads it as untrusted: any bits are a valid seat.
+//! One worker's page of shared memory. The master reads it as untrusted: any bits are a valid scoreboard.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
@@ -12,7 +12,7 @@ use crate::sys::time::{CpuTime, Moment};
 /// Who decides what the worker does next. Leaving a waiting state takes a compare-and-swap, so that a worker never
 /// has a request from the master and another from the ready set.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Presence {
+pub enum Availability {
     /// The master has sent an order, or will.
     Claimed,
     Busy,
@@ -34,12 +34,12 @@ const EXPIRED: u64 = u64::MAX;
 pub const COUNTED: u32 = 1;
 
 shareable! {
-    pub struct Seat {
-        presence: AtomicU32,
+    pub struct Scoreboard {
+        availability: AtomicU32,
         reply: AtomicU32,
         retire: AtomicU32,
         /// Set by the master to keep the worker off the ready set.
-        pub benched: AtomicU32,
+        pub standby: AtomicU32,
         /// Set by the master while jobs wait, which is when it needs to hear that the worker is idle.
         pub wanted: AtomicU32,
         trace_wanted: AtomicU32,
@@ -83,26 +83,26 @@ shareable! {
     }
 }
 
-impl Seat {
-    pub fn presence(&self) -> Presence {
-        match self.presence.load(SeqCst) {
-            0 => Presence::Claimed,
-            2 => Presence::OnReadySet,
-            3 => Presence::OnChannel,
-            _ => Presence::Busy,
+impl Scoreboard {
+    pub fn availability(&self) -> Availability {
+        match self.availability.load(SeqCst) {
+            0 => Availability::Claimed,
+            2 => Availability::OnReadySet,
+            3 => Availability::OnChannel,
+            _ => Availability::Busy,
         }
     }
 
     pub fn is_waiting(&self) -> bool {
-        matches!(self.presence(), Presence::OnReadySet | Presence::OnChannel)
+        matches!(self.availability(), Availability::OnReadySet | Availability::OnChannel)
     }
 
-    pub fn set_presence(&self, presence: Presence) {
-        self.presence.store(presence as u32, SeqCst);
+    pub fn set_availability(&self, availability: Availability) {
+        self.availability.store(availability as u32, SeqCst);
     }
 
-    pub fn change_presence(&self, from: Presence, to: Presence) -> bool {
-        self.presence.compare_exchange(from as u32, to as u32, SeqCst, SeqCst).is_ok()
+    pub fn change_availability(&self, from: Availability, to: Availability) -> bool {
+        self.availability.compare_exchange(from as u32, to as u32, SeqCst, SeqCst).is_ok()
     }
 
     pub fn reply(&self) -> Reply {
@@ -132,8 +132,8 @@ impl Seat {
         self.reusable.load(Relaxed) != 0
     }
 
-    pub fn is_benched(&self) -> bool {
-        self.benched.load(Relaxed) != 0
+    pub fn is_on_standby(&self) -> bool {
+        self.standby.load(Relaxed) != 0
     }
 
     pub fn order_retirement(&self) {
@@ -317,24 +317,24 @@ mod tests {
 
     #[test]
     fn text_of_any_length_comes_back_cut_to_fit() {
-        let (seat, _) = Shared::<Seat>::create().unwrap();
+        let (scoreboard, _) = Shared::<Scoreboard>::create().unwrap();
         let text = b"abcdefghijklmnopqrstuvwxyz";
         for length in (0..text.len()).rev() {
-            seat.method.set(&text[..length]);
-            assert_eq!(seat.method.get(), text[..length.min(15)]);
+            scoreboard.method.set(&text[..length]);
+            assert_eq!(scoreboard.method.get(), text[..length.min(15)]);
         }
     }
 
     #[test]
     fn an_expiry_ends_only_the_request_it_was_meant_for() {
-        let (seat, _) = Shared::<Seat>::create().unwrap();
-        seat.begin(Moment(1));
-        seat.order_expiry(1, Failure::Timeout);
-        assert!(seat.end(Moment(2)));
-        seat.begin(Moment(3));
-        assert_eq!(seat.take_expiry(), None);
-        seat.order_expiry(2, Failure::Timeout);
-        assert_eq!(seat.take_expiry(), Some(Failure::Timeout));
-        assert!(!seat.end(Moment(4)));
+        let (scoreboard, _) = Shared::<Scoreboard>::create().unwrap();
+        scoreboard.begin(Moment(1));
+        scoreboard.order_expiry(1, Failure::Timeout);
+        assert!(scoreboard.end(Moment(2)));
+        scoreboard.begin(Moment(3));
+        assert_eq!(scoreboard.take_expiry(), None);
+        scoreboard.order_expiry(2, Failure::Timeout);
+        assert_eq!(scoreboard.take_expiry(), Some(Failure::Timeout));
+        assert!(!scoreboard.end(Moment(4)));
     }
 }
