@@ -48,14 +48,12 @@ lint:
 	CUSTOM_LIBFUZZER_PATH=./libnone.a $(CARGO) clippy --manifest-path fuzz/Cargo.toml --target-dir $(TARGET_DIR) -- -D warnings
 
 BENCH = $(CARGO) run --quiet --locked --package bench --profile harness --
-UNCOUNTED = $(if $(filter counters,$(or $(ROWS),counters)),$(TARGET_DIR)/uncounted)
 
 # ROWS names rows, as in ROWS="keep upload". ARGS takes the flags of `bench run` or `bench soak`, such as --help.
 bench:
 	scripts/install-deps build php-test wordpress workers bench
 	$(MAKE) build
-	$(if $(UNCOUNTED),$(CARGO) build --release --locked --features uncounted --target-dir $(UNCOUNTED))
-	@$(BENCH) run --fpm $(TARGET_DIR)/release/fpm $(UNCOUNTED:%=--uncounted %/release/fpm) $(ARGS) $(ROWS)
+	@$(BENCH) run --fpm $(TARGET_DIR)/release/fpm $(ARGS) $(ROWS)
 
 soak:
 	scripts/install-deps build demo

@@ -100,6 +100,10 @@ impl Client {
         }
     }
 
+    pub fn worst_latency(&self) -> Duration {
+        self.latencies.iter().max().copied().unwrap_or_default()
+    }
+
     /// The 99th percentile of the last run's latencies.
     pub fn p99(&mut self) -> Duration {
         let rank = (self.latencies.len() * 99).div_ceil(100) - 1;

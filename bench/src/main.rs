@@ -48,9 +48,6 @@ pub struct Options {
     /// Another build of fpm, to stand in place of each row's peers.
     #[arg(long, value_parser = existing)]
     against: Option<PathBuf>,
-    /// A build with the feature `uncounted`, for the row `counters`.
-    #[arg(long, value_parser = existing)]
-    uncounted: Option<PathBuf>,
     /// Runs of each side of a row.
     #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
@@ -114,7 +111,7 @@ fn run(options: &Options) -> bool {
         if options.against.is_some() {
             row.peers = vec![(Side { program: Program::OtherBuild, ..row.ours.clone() }, "")];
         }
-        if let Some(reason) = row.sides().find_map(|side| side.obstacle(options)) {
+        if let Some(reason) = row.sides().find_map(Side::obstacle) {
             report::print_absent(&row, &format!("skipped: {reason}"));
         } else if panic::catch_unwind(|| measure(&row, options)).is_err() {
             report::print_absent(&row, "failed");

@@ -116,7 +116,6 @@ fn one_line() -> Vec<Row> {
         Row::new("resident", "Resident one-line script", Side { pool: RESIDENT, ..FPM })
             .against(BEST, "2.4x")
             .beside(NoPhp, "0.9x"),
-        Row::new("counters", "One-line script, cost of the counters", FPM).beside(Uncounted, "0.97x"),
     ]
 }
 
@@ -152,6 +151,7 @@ fn bodies() -> Vec<Row> {
 fn latency() -> Vec<Row> {
     // At a fixed rate, since a faster server would otherwise be sent more slow requests.
     let mixed = Side { app: App::SomeSlow, pace: Some(10_000), ..FPM };
+    let crowd = Side { nginx: true, ..clients(600) };
     let burst = |mode, pool| {
         let work = format!("64 requests of 50 ms at once, `{mode}` with up to 32 workers");
         Row::new(format!("burst-{mode}"), work, Side { app: App::Sleep, pool, workers: 32, keep: false, ..clients(64) })
@@ -162,6 +162,9 @@ fn latency() -> Vec<Row> {
         Row::new("slow", "The fast ones of 10,000 requests/s, 1% taking 20 ms (php-fpm: no keep-alive)", mixed.clone())
             .against(Side { program: PhpFpm, keep: false, ..mixed }, "2x")
             .by(trials::load, &[(P99, "")]),
+        Row::new("crowd", "One-line script through nginx, 600 clients (php-fpm: no keep-alive)", crowd.clone())
+            .against(Side { program: PhpFpm, keep: false, ..crowd }, "1x")
+            .by(trials::load, &[(Worst, ""), (Rate, "")]),
         burst("dynamic", DYNAMIC),
         burst("ondemand", ONDEMAND),
     ]

@@ -13,13 +13,14 @@ use crate::{Options, ceiling};
 
 /// Opcache otherwise passes over files that are under two seconds old, as all of ours are.
 const CACHE_NEW_FILES: &str = "opcache.file_update_protection=0";
+/// How many idle connections the nginx block of docs/web-servers.md keeps.
+const DOCUMENTED_KEEPALIVE: usize = 32;
 const FIRST_TENANT_UID: usize = 61_000;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Program {
     Fpm,
     OtherBuild,
-    Uncounted,
     PhpFpm,
     NoPhp,
     Uwsgi,
@@ -63,7 +64,6 @@ impl Side {
         match self.program {
             Program::Fpm => "fpm",
             Program::OtherBuild => "the other build",
-            Program::Uncounted => "fpm without counters",
             Program::PhpFpm if self.nginx && self.keep => "php-fpm with keep-alive",
             Program::PhpFpm => "php-fpm",
             Program::NoPhp => "no PHP",
@@ -74,16 +74,14 @@ impl Side {
     }
 
     /// Why this side cannot run here.
-    pub fn obstacle(&self, options: &Options) -> Option<&'static str> {
-        let lacks_build = self.program == Program::Uncounted && options.uncounted.is_none();
-        (self.tenants && !is_root()).then_some("needs root").or(lacks_build.then_some("needs --uncounted"))
+    pub fn obstacle(&self) -> Option<&'static str> {
+        (self.tenants && !is_root()).then_some("needs root")
     }
 
     pub fn binary(&self, options: &Options) -> PathBuf {
         match self.program {
             Program::Fpm => options.fpm.clone(),
             Program::OtherBuild => options.against.clone().unwrap(),
-            Program::Uncounted => options.uncounted.clone().unwrap(),
             Program::PhpFpm => testbed::oracle(),
             Program::NoPhp => env::current_exe().unwrap(),
             Program::Uwsgi => "uwsgi".into(),
@@ -158,7 +156,7 @@ impl Side {
             ),
             Program::SpawnFcgi => format!("-F {workers} -s {{listen}} -P {{dir}}/pids -- {{root}}/program"),
             Program::Fcgiwrap => format!("-c {workers} -s unix:{{listen}}"),
-            Program::Fpm | Program::OtherBuild | Program::Uncounted | Program::PhpFpm => return None,
+            Program::Fpm | Program::OtherBuild | Program::PhpFpm => return None,
         })
     }
 
@@ -186,7 +184,8 @@ impl Side {
 
     fn start_nginx(&self, root: PathBuf, upstream: &Address) -> Nginx {
         if self.program != Program::Uwsgi {
-            return Nginx::builder_for(root, upstream).keep_alive(if self.keep { self.connections } else { 0 }).start();
+            let kept = if self.keep { self.connections.min(DOCUMENTED_KEEPALIVE) } else { 0 };
+            return Nginx::builder_for(root, upstream).keep_alive(kept).start();
         }
         let (port, root) = (free_port(), root.display());
         let server = format!(

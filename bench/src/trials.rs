@@ -62,6 +62,7 @@ fn drive(running: &mut Running, time: Duration, count: usize) -> (Sample, f64) {
         (Figure::Rate, requests / elapsed),
         (Figure::Cpu, server.as_secs_f64() * 1e6 / requests),
         (Figure::ClientShare, client.as_secs_f64() * 100.0 / elapsed),
+        (Figure::Worst, running.client.worst_latency().as_secs_f64() * 1000.0),
         (Figure::P99, running.client.p99().as_secs_f64() * 1000.0),
     ]);
     (sample, elapsed)
