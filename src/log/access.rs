@@ -1,6 +1,7 @@
 //! Lines of the access log: one request written in the shape of `access.format`.
 
 mod parse;
+mod request_log;
 #[cfg(test)]
 mod tests;
 
@@ -10,6 +11,7 @@ use std::time::{Duration, SystemTime};
 
 use jiff::tz::TimeZone;
 
+pub use self::request_log::{Outcome, RequestLog, header_in};
 use super::line::clock::{COMMON_LOG_TIME, append_json_time, strftime};
 use super::line::escape::Escape;
 use crate::config::LogFormat;
@@ -46,7 +48,7 @@ pub struct Entry<'a> {
 }
 
 /// Whether `access.suppress_path` drops this request. Anything unusual about it keeps it in the log.
-pub fn suppressed(paths: &[String], entry: &Entry) -> bool {
+fn suppressed(paths: &[String], entry: &Entry) -> bool {
     paths.iter().any(|path| path.as_bytes() == entry.uri)
         && matches!(entry.method, b"GET" | b"HEAD")
         && (200..300).contains(&entry.status)

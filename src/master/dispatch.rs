@@ -3,7 +3,7 @@
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use super::connections::State;
 use super::pool::{Job, Recipe, Waiting};
@@ -11,7 +11,7 @@ use super::workers::Worker;
 use super::{ConnectionId, Master, PoolId, Timer, WorkerId};
 use crate::config::{Dispatch, DispatchKey, Level};
 use crate::fastcgi::{Begin, Failure, Params};
-use crate::log::access::{self, Entry};
+use crate::log::access::Outcome;
 use crate::protocol::{Order, TaskErrorKind, scoreboard};
 use crate::status::Route;
 use crate::sys::{self, socket};
@@ -255,34 +255,20 @@ impl Master {
     pub(super) fn record(&mut self, pool: PoolId, recipe: &Recipe, answered: Answered) {
         let Answered { status, params, connection, pid, waited, ran } = answered;
         scoreboard::count_into(&mut self.pools[pool].ledger.totals, status, waited, ran);
-        let (Some((log, format)), Some(settings)) = (&recipe.logs.access, &recipe.config.access_log) else { return };
-        let (now, own_pid) = (SystemTime::now(), std::process::id() as i32);
-        let param = |name: &[u8]| params.get(name).unwrap_or_default();
-        let entry = Entry {
-            pool: &recipe.config.name,
-            pid: if pid == 0 { own_pid } else { pid },
-            parent_pid: own_pid,
+        let Some((log, lines)) = &recipe.logs.access else { return };
+        let (parent_pid, mut line) = (std::process::id() as i32, Vec::new());
+        let outcome = Outcome {
+            status,
+            pid: if pid == 0 { parent_pid } else { pid },
+            parent_pid,
             peer: connection.and_then(|id| socket::peer_address(&self.connections[id].fd)),
-            started: now.checked_sub(ran).unwrap_or(now),
-            now,
             duration: ran,
             waited,
-            cpu_user: Duration::ZERO,
-            cpu_system: Duration::ZERO,
-            memory: 0,
-            status,
-            content_length: params.content_length(),
-            method: param(b"REQUEST_METHOD"),
-            uri: param(b"SCRIPT_NAME"),
-            query: param(b"QUERY_STRING"),
-            script: param(b"SCRIPT_FILENAME"),
-            user: b"",
-            param: &|name| params.get(name),
-            header: &|_| None,
+            script: params.get(b"SCRIPT_FILENAME").unwrap_or_default(),
+            ..Outcome::default()
         };
-        if !access::suppressed(&settings.suppress_paths, &entry) {
-            let mut line = Vec::new();
-            format.write(&entry, &self.logs.style.zone, self.logs.style.format, &mut line);
+        lines.write(params, &outcome, &self.logs.style.zone, self.logs.style.format, &mut line);
+        if !line.is_empty() {
             self.logs.write(log, &line);
         }
     }

@@ -15,7 +15,7 @@ use super::tenants::{Tenant, Tenure};
 use super::workers::Life;
 use super::{Master, PoolId, TenantId};
 use crate::config::{self, Address, Config, Kind, Level, Mode};
-use crate::log::access::Format;
+use crate::log::access::RequestLog;
 use crate::log::{Log, Logs};
 use crate::protocol::{PhpFacts, TenantKey};
 use crate::rights;
@@ -73,12 +73,9 @@ impl Trial {
 pub fn open_pool_logs(logs: &mut Logs, pool: &config::Pool) -> Result<PoolLogs, String> {
     let mut open =
         |path: &std::path::Path, what: &str| logs.open(path).context(|| format!("{what}({})", path.display()));
-    let access = pool
-        .access_log
-        .as_ref()
-        .map(|log| Ok::<_, String>((open(&log.path, "failed to open access log ")?, Format::parse(&log.format)?)));
+    let access = pool.access_log.as_ref().map(|log| open(&log.path, "failed to open access log "));
     Ok(PoolLogs {
-        access: access.transpose()?,
+        access: access.transpose()?.zip(RequestLog::of(pool)?),
         slow: pool.slowlog.as_ref().map(|log| open(&log.path, "Unable to create or open slowlog")).transpose()?,
         output: pool.output.log.as_ref().map(|path| open(path, "failed to open output.log ")).transpose()?,
     })

@@ -10,7 +10,7 @@ use super::listener::Listener;
 use super::policy::backoff::{Backoff, Crashes};
 use super::{ConnectionId, Master, PoolId, TaskId, TenantId, WorkerId};
 use crate::config::{self, Level};
-use crate::log::access::Format;
+use crate::log::access::RequestLog;
 use crate::log::{Log, Throttle};
 use crate::status::{ExitReason, Totals};
 use crate::sys::time::Moment;
@@ -25,7 +25,7 @@ pub struct Recipe {
 }
 
 pub struct PoolLogs {
-    pub access: Option<(Log, Format)>,
+    pub access: Option<(Log, RequestLog)>,
     pub slow: Option<Log>,
     pub output: Option<Log>,
 }

@@ -211,8 +211,9 @@ impl Worker {
         }
         // The last write can give the core to the client, and that is no part of the request's time.
         let now = Moment::now();
-        self.recorder.end(self.scoreboard, &self.pool, &self.exchange, now);
+        self.recorder.end(self.scoreboard, &self.exchange, now);
         self.exchange.end_reply();
+        self.recorder.send_access_line();
         if !self.scoreboard.end(now) {
             signal_thread::wait_to_be_killed();
         }
