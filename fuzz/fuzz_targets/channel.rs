@@ -1,7 +1,7 @@
 //! Any packet that a tenant sends to the master is an error, or a message that survives being sent on.
 #![no_main]
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 
 use fpm::protocol::{Channel, ManagerReport, Report, decode};
 use fpm::sys::memory::Parcel;
@@ -9,18 +9,13 @@ use fpm::sys::socket::{Blocking, send_parts};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-thread_local! {
-    static ENDS: (Channel, OwnedFd) = Channel::pair().unwrap();
-}
-
 fn deliver<T: Serialize + DeserializeOwned>(packet: &[u8], parcel: Option<&Parcel>) {
-    ENDS.with(|(master, tenant)| {
-        let fds = parcel.map(Parcel::as_fd);
-        send_parts(tenant, &[std::io::IoSlice::new(packet)], fds.as_slice(), Blocking::Never).unwrap();
-        let Ok((message, _)) = master.receive::<T>() else { return };
-        let bytes = postcard::to_stdvec(&message).unwrap();
-        assert_eq!(postcard::to_stdvec(&decode::<T>(&bytes).unwrap()).unwrap(), bytes);
-    });
+    let (master, tenant) = Channel::<(), T>::pair().unwrap();
+    let fds = parcel.map(Parcel::as_fd);
+    send_parts(tenant, &[std::io::IoSlice::new(packet)], fds.as_slice(), Blocking::Never).unwrap();
+    let Ok(message) = master.receive() else { return };
+    let bytes = postcard::to_stdvec(&message).unwrap();
+    assert_eq!(postcard::to_stdvec(&decode::<T>(&bytes).unwrap()).unwrap(), bytes);
 }
 
 libfuzzer_sys::fuzz_target!(|packet: &[u8]| {

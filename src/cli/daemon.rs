@@ -2,7 +2,6 @@
 
 use std::io::{self, PipeWriter, Read, Write};
 
-use crate::master::StartFailure;
 use crate::sys::{fd, process, signal};
 
 pub struct Daemon(PipeWriter);
@@ -14,7 +13,7 @@ pub fn detach() -> io::Result<Daemon> {
         drop(writer);
         signal::unblock_all();
         process::wait(child);
-        process::exit(if reader.read_exact(&mut [0]).is_ok() { 0 } else { StartFailure::Php as u8 });
+        process::exit(if reader.read_exact(&mut [0]).is_ok() { 0 } else { process::FAILED });
     }
     nix::unistd::setsid()?;
     // A process that leads no session can never get a controlling terminal.

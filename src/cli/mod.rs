@@ -12,10 +12,8 @@ use std::path::Path;
 
 use self::args::{Args, Command};
 use crate::config::{self, Options, PhpNames};
-use crate::master::inheritance::Inheritance;
-use crate::master::launcher::Launcher;
-use crate::master::{self, HANDOVER_FLAG};
-use crate::protocol::{self, PhpFlags, Purpose};
+use crate::master::{self, Inheritance, Launcher};
+use crate::protocol::{self, PhpFlags, Purpose, handover};
 use crate::sys::{Context, signal};
 
 /// The exit code of a command that failed.
@@ -26,7 +24,7 @@ pub fn main() -> u8 {
     let arguments: Vec<OsString> = std::env::args_os().collect();
     match arguments.get(1).and_then(|first| first.to_str()) {
         Some(protocol::MANAGER_FLAG) => return crate::manager::main(arguments.get(2).and_then(|build| build.to_str())),
-        Some(HANDOVER_FLAG) => return control::print(&(master::handover_line() + "\n")),
+        Some(handover::FLAG) => return control::print(&(handover::version_line() + "\n")),
         _ => {}
     }
     signal::hold_for_master();

@@ -9,9 +9,8 @@ use super::args::Args;
 use super::{control, daemon};
 use crate::config::{self, Config, Level, Options};
 use crate::log::Logs;
-use crate::master::inheritance::Inheritance;
-use crate::master::launcher::{Launcher, tenant_key};
-use crate::master::{self, Invocation, StartFailure, give_up};
+use crate::master::{self, Inheritance, Invocation, Launcher, PoolLogs, StartError};
+use crate::protocol::TenantKey;
 use crate::sys::{Context, fd, signal};
 
 /// `running` is the control socket of a master to stop first. Returns the exit code.
@@ -32,7 +31,7 @@ pub fn run(
     };
     let Some(config) = loaded.config else {
         logs.say_all(&loaded.messages);
-        return give_up(&mut logs, "", StartFailure::Setup) as u8;
+        return StartError::Setup(String::new()).give_up(&mut logs);
     };
     let daemonizes = config.global.daemonize && args.test == 0;
     // By its name, an upgrade finds the binary that a link leads to by then.
@@ -47,20 +46,16 @@ pub fn run(
     match invocation.open_error_log(&mut logs, &config.global) {
         Ok(log) => logs.configure(&config.global, log),
         Err(reason) => {
-            return give_up(
-                &mut logs,
-                &format!("{reason}\nfailed to post process the configuration"),
-                StartFailure::Setup,
-            ) as u8;
+            return StartError::Setup(format!("{reason}\nfailed to post process the configuration")).give_up(&mut logs);
         }
     }
     logs.say_all(&loaded.messages);
 
     // A restart stops nothing until it knows that the configuration is good.
     if (args.test > 0 || running.is_some())
-        && let Err((reason, failure)) = test(&config, &mut launcher, &mut logs)
+        && let Err(error) = test(&config, &mut launcher, &mut logs)
     {
-        return give_up(&mut logs, &reason, failure) as u8;
+        return error.give_up(&mut logs);
     }
     if args.test > 0 {
         logs.show_notices();
@@ -85,25 +80,24 @@ pub fn run(
             .transpose()
             .context(|| "failed to daemonize".into())
     };
-    let outcome = prepare().map_err(|reason| give_up(&mut logs, &reason, StartFailure::Setup)).and_then(|daemon| {
-        let on_ready = Box::new(|| daemon.into_iter().for_each(daemon::Daemon::announce_ready));
-        master::run(invocation, config, (launcher, logs), inheritance, on_ready)
-    });
-    outcome.map_or_else(|failure| failure as u8, |()| 0)
+    match prepare() {
+        Ok(daemon) => {
+            let on_ready = Box::new(|| daemon.into_iter().for_each(daemon::Daemon::announce_ready));
+            master::run(invocation, config, (launcher, logs), inheritance, on_ready)
+        }
+        Err(reason) => StartError::Setup(reason).give_up(&mut logs),
+    }
 }
 
 /// Opens the logs and tries each distinct PHP start-up once. It binds nothing.
-fn test(config: &Config, launcher: &mut Launcher, logs: &mut Logs) -> Result<(), (String, StartFailure)> {
+fn test(config: &Config, launcher: &mut Launcher, logs: &mut Logs) -> Result<(), StartError> {
     signal::unblock_all();
     logs.finish();
     let mut tried = HashSet::new();
     for pool in &config.pools {
-        master::open_pool_logs(logs, pool).map_err(|reason| (reason, StartFailure::Setup))?;
-        if tenant_key(pool).start_up().is_some_and(|start_up| tried.insert(start_up)) {
-            launcher
-                .hold(Some(&pool.php.binary))
-                .map_err(|reason| (format!("[pool {}] {reason}", pool.name), StartFailure::Setup))?;
-            launcher.try_start_up(pool).map_err(|reason| (reason, StartFailure::Php))?;
+        PoolLogs::open(pool, logs).map_err(StartError::Setup)?;
+        if TenantKey::of(pool).start_up().is_some_and(|start_up| tried.insert(start_up)) {
+            launcher.try_start_up(pool)?;
         }
     }
     Ok(())

@@ -22,7 +22,11 @@ impl Module for Epoll {
             (None, Some(_)) => libc::EPOLL_CTL_ADD,
             (Some(_), Some(_)) => libc::EPOLL_CTL_MOD,
         };
-        let events = if to == Some(Interest::Write) { libc::EPOLLOUT } else { libc::EPOLLIN };
+        let events = match to {
+            Some(Interest::Write) => libc::EPOLLOUT,
+            Some(Interest::Arrival) => libc::EPOLLIN | libc::EPOLLET,
+            Some(Interest::Read) | None => libc::EPOLLIN,
+        };
         fd::change_epoll(&self.0.0, operation, number, events)
     }
 

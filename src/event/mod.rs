@@ -8,7 +8,7 @@ mod poll;
 mod timers;
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::os::fd::RawFd;
 use std::time::Duration;
 
 pub use timers::TimerQueue;
@@ -19,6 +19,8 @@ use crate::config::Mechanism;
 pub enum Interest {
     Read,
     Write,
+    /// Each arrival of input, and not its presence. Only epoll tells that apart from `Read`.
+    Arrival,
 }
 
 /// One kernel interface. Readiness is level-triggered, includes errors and hang-ups, and may be spurious.
@@ -35,7 +37,7 @@ pub struct FdQueue<Token> {
     ready: Vec<RawFd>,
 }
 
-impl<Token: Copy> FdQueue<Token> {
+impl<Token: Copy + PartialEq> FdQueue<Token> {
     pub fn new(mechanism: Mechanism) -> io::Result<Self> {
         let module: Box<dyn Module> = match mechanism {
             Mechanism::Poll => Box::new(poll::Poll::default()),
@@ -60,8 +62,7 @@ impl<Token: Copy> FdQueue<Token> {
     }
 
     /// Starts or changes a watch. Repeating one costs no system call.
-    pub fn watch(&mut self, fd: impl AsFd, token: Token, interest: Interest) -> io::Result<()> {
-        let number = fd.as_fd().as_raw_fd();
+    pub fn watch(&mut self, number: RawFd, token: Token, interest: Interest) -> io::Result<()> {
         if self.watched.len() <= number as usize {
             self.watched.resize(number as usize + 1, None);
         }
@@ -75,9 +76,9 @@ impl<Token: Copy> FdQueue<Token> {
     }
 
     /// Must come before the descriptor is closed: epoll keeps reporting one that another process still holds.
-    pub fn forget(&mut self, fd: impl AsFd) {
-        let number = fd.as_fd().as_raw_fd();
-        if let Some((_, interest)) = self.watched.get_mut(number as usize).and_then(Option::take) {
+    pub fn forget(&mut self, number: RawFd, token: Token) {
+        let entry = self.watched.get_mut(number as usize);
+        if let Some((_, interest)) = entry.and_then(|entry| entry.take_if(|(current, _)| *current == token)) {
             let _ = self.module.change(number, Some(interest), None);
         }
     }
@@ -95,6 +96,7 @@ impl<Token: Copy> FdQueue<Token> {
 #[cfg(test)]
 mod tests {
     use std::io::{Read, Write};
+    use std::os::fd::AsRawFd;
     use std::os::unix::net::UnixStream;
 
     use super::*;
@@ -117,7 +119,7 @@ mod tests {
     #[test]
     fn input_is_reported_until_it_is_read() {
         for_each_module(|mut queue, mut ours, mut theirs| {
-            queue.watch(&ours, 1, Interest::Read).unwrap();
+            queue.watch(ours.as_raw_fd(), 1, Interest::Read).unwrap();
             assert!(ready(&mut queue).is_empty());
             theirs.write_all(b"x").unwrap();
             assert_eq!((ready(&mut queue), ready(&mut queue)), (vec![1], vec![1]));
@@ -129,10 +131,10 @@ mod tests {
     #[test]
     fn a_watch_can_change_its_interest_and_token() {
         for_each_module(|mut queue, ours, _theirs| {
-            queue.watch(&ours, 1, Interest::Read).unwrap();
-            queue.watch(&ours, 2, Interest::Write).unwrap();
+            queue.watch(ours.as_raw_fd(), 1, Interest::Read).unwrap();
+            queue.watch(ours.as_raw_fd(), 2, Interest::Write).unwrap();
             assert_eq!(ready(&mut queue), [2]);
-            queue.watch(&ours, 3, Interest::Read).unwrap();
+            queue.watch(ours.as_raw_fd(), 3, Interest::Read).unwrap();
             assert!(ready(&mut queue).is_empty());
         });
     }
@@ -140,7 +142,7 @@ mod tests {
     #[test]
     fn a_hang_up_is_reported() {
         for_each_module(|mut queue, ours, theirs| {
-            queue.watch(&ours, 1, Interest::Read).unwrap();
+            queue.watch(ours.as_raw_fd(), 1, Interest::Read).unwrap();
             theirs.shutdown(std::net::Shutdown::Both).unwrap();
             assert_eq!(ready(&mut queue), [1]);
         });
@@ -151,12 +153,13 @@ mod tests {
         for_each_module(|mut queue, ours, theirs| {
             let copy = ours.try_clone().unwrap();
             for (token, fd) in [(1, &ours), (2, &theirs), (3, &copy)] {
-                queue.watch(fd, token, Interest::Write).unwrap();
+                queue.watch(fd.as_raw_fd(), token, Interest::Write).unwrap();
             }
-            queue.forget(&ours);
+            queue.forget(ours.as_raw_fd(), 1);
             drop(ours);
             assert_eq!(ready(&mut queue), [2, 3]);
-            queue.forget(&copy);
+            queue.forget(theirs.as_raw_fd(), 9);
+            queue.forget(copy.as_raw_fd(), 3);
             assert_eq!(ready(&mut queue), [2]);
         });
     }

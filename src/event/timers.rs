@@ -16,16 +16,16 @@ impl<Timer> Default for TimerQueue<Timer> {
 }
 
 impl<Timer: Copy + Ord + Hash> TimerQueue<Timer> {
-    pub fn set(&mut self, timer: Timer, deadline: Moment) {
+    /// `None` cancels it.
+    pub fn set(&mut self, timer: Timer, deadline: impl Into<Option<Moment>>) {
+        let deadline = deadline.into();
+        if self.deadlines.get(&timer) == deadline.as_ref() {
+            return;
+        }
         self.cancel(timer);
-        self.deadlines.insert(timer, deadline);
-        self.in_order.insert((deadline, timer));
-    }
-
-    /// Sets the timer unless it is due sooner already.
-    pub fn set_by(&mut self, timer: Timer, deadline: Moment) {
-        if self.deadlines.get(&timer).is_none_or(|&current| deadline < current) {
-            self.set(timer, deadline);
+        if let Some(deadline) = deadline {
+            self.deadlines.insert(timer, deadline);
+            self.in_order.insert((deadline, timer));
         }
     }
 
@@ -62,15 +62,12 @@ mod tests {
     }
 
     #[test]
-    fn a_timer_can_be_moved_hastened_and_cancelled() {
+    fn a_timer_can_be_moved_and_cancelled() {
         let mut timers = TimerQueue::default();
         timers.set('a', Moment(10));
         timers.set('a', Moment(30));
-        timers.set_by('a', Moment(40));
         assert_eq!(timers.nearest(), Some(Moment(30)));
-        timers.set_by('a', Moment(20));
-        assert_eq!(timers.nearest(), Some(Moment(20)));
-        timers.cancel('a');
+        timers.set('a', None);
         assert_eq!(timers.take_due(Moment(u64::MAX)), None);
     }
 }

@@ -125,11 +125,6 @@ enum Value<'a> {
 }
 
 impl Format {
-    /// Whether a line shows CPU time, which costs system calls to learn.
-    pub fn needs_cpu(&self) -> bool {
-        self.text.fields.iter().any(|(_, field)| matches!(field, Field::Cpu(_)))
-    }
-
     pub fn needs_peer(&self) -> bool {
         self.text.fields.iter().any(|(_, field)| *field == Field::Peer)
     }

@@ -19,8 +19,9 @@ use self::line::{Origin, Style};
 use self::sink::{Destination, Sink};
 pub use self::throttle::Throttle;
 use crate::config::{Global, Level, LogFormat, LogTarget, Message};
+use crate::sys::Context;
+use crate::sys::disk::Disks;
 use crate::sys::time::Moment;
-use crate::sys::{self, Context};
 
 /// The most that waits for one target, and for all together. Lines beyond it are dropped and counted.
 const MAX_QUEUED: usize = 8 << 20;
@@ -35,6 +36,7 @@ pub struct Log(Rc<RefCell<Sink>>);
 
 #[derive(Default)]
 struct Queues {
+    /// Those that are not idle.
     waiting: Vec<Log>,
     bytes: usize,
     dropped: u64,
@@ -49,7 +51,7 @@ impl Queues {
             self.dropped += 1;
             return;
         }
-        if before == 0 {
+        if sink.is_idle() {
             self.waiting.push(log.clone());
         }
         sink.push(level, line);
@@ -65,6 +67,7 @@ pub struct Logs {
     echo: Option<Log>,
     open: HashMap<Destination, Weak<RefCell<Sink>>>,
     queues: Queues,
+    disks: Disks,
     last_progress: Moment,
 }
 
@@ -78,8 +81,9 @@ impl Default for Logs {
             microseconds: false,
             zone: TimeZone::system(),
         };
-        let (open, queues, last_progress) = Default::default();
-        let mut logs = Self { style, level: Level::Notice, error_log: None, echo: None, open, queues, last_progress };
+        let (open, queues, disks, last_progress) = Default::default();
+        let mut logs =
+            Self { style, level: Level::Notice, error_log: None, echo: None, open, queues, disks, last_progress };
         logs.echo = logs.open_stderr().ok();
         logs
     }
@@ -96,7 +100,10 @@ impl Logs {
     }
 
     pub fn open(&mut self, path: &Path) -> io::Result<Log> {
-        self.open_destination(Destination::of(path)?)
+        // Following the path of one that is open could mean waiting for its disk.
+        let as_file = Destination::File(path.into());
+        let is_open = self.open.get(&as_file).is_some_and(|sink| sink.strong_count() > 0);
+        self.open_destination(if is_open { as_file } else { Destination::of(path)? })
     }
 
     pub fn open_stderr(&mut self) -> io::Result<Log> {
@@ -180,16 +187,24 @@ impl Logs {
     pub fn reopen(&mut self) {
         self.flush();
         self.open.retain(|_, sink| sink.strong_count() > 0);
-        let sinks: Vec<_> = self.open.values().filter_map(Weak::upgrade).collect();
-        sinks.into_iter().for_each(|sink| self.reopen_one(&Log(sink)));
+        for sink in self.open.values().filter_map(Weak::upgrade).collect::<Vec<_>>() {
+            self.reopen_one(&Log(sink));
+        }
+        self.flush();
     }
 
     pub fn reopen_one(&mut self, log: &Log) {
-        let reopened = log.0.borrow_mut().reopen();
-        if let Err(error) = reopened {
-            let complaint = format!("unable to re-open {}: {}", log.0.borrow().destination, sys::describe(&error));
-            self.say(Level::Error, complaint);
+        let mut sink = log.0.borrow_mut();
+        let was_idle = sink.is_idle();
+        sink.reopen();
+        if was_idle && !sink.is_idle() {
+            self.queues.waiting.push(log.clone());
         }
+    }
+
+    /// From now on a flush does not wait for a disk.
+    pub fn write_files_in_background(&mut self) {
+        self.disks.has_threads = true;
     }
 
     /// Writes what can be written now, and says when to try again if some is left.
@@ -197,33 +212,53 @@ impl Logs {
         if self.queues.waiting.is_empty() {
             return None;
         }
-        let now = Moment::now();
-        for log in std::mem::take(&mut self.queues.waiting) {
+        let (now, mut complaints) = (Moment::now(), Vec::new());
+        self.queues.waiting.retain(|log| {
             let mut sink = log.0.borrow_mut();
             let before = sink.queued();
-            let mut news =
-                sink.flush().map(|error| format!("unable to write to {}: {}", sink.destination, sys::describe(&error)));
+            complaints.extend(sink.flush(&mut self.disks));
             self.queues.bytes -= before - sink.queued();
             if sink.queued() < before {
                 self.last_progress = now;
             }
-            if sink.queued() > 0 {
-                self.queues.waiting.push(log.clone());
-            } else if sink.unreported_drops > 0 {
+            if sink.queued() == 0 && sink.unreported_drops > 0 {
                 let count = std::mem::take(&mut sink.unreported_drops);
-                news = Some(format!("dropped {count} log lines that {} could not take in time", sink.destination));
+                let text = format!("dropped {count} log lines that {} could not take in time", sink.destination);
+                complaints.push((Level::Warning, text));
             }
-            drop(sink);
-            news.inspect(|news| self.say(Level::Warning, news));
+            !sink.is_idle()
+        });
+        for (level, text) in complaints {
+            self.say(level, text);
         }
-        (!self.queues.waiting.is_empty())
-            .then(|| if now - self.last_progress < SLOW_RETRY { QUICK_RETRY } else { SLOW_RETRY })
+        // What a thread has been given needs no wake-up. The next flush finds out how it went.
+        let needs_flush = self.queues.waiting.iter().any(|log| log.0.borrow().needs_flush());
+        needs_flush.then(|| if now - self.last_progress < SLOW_RETRY { QUICK_RETRY } else { SLOW_RETRY })
     }
 
-    /// Before an exit or exec: waits a little for slow readers.
+    /// Before an exit: waits a little for slow readers and disks.
     pub fn finish(&mut self) {
+        self.flush_while(|sink| !sink.is_idle());
+    }
+
+    /// Before the master forks to go on in the child, which would have the files but not the threads.
+    pub fn stop_threads(&mut self) -> Result<(), String> {
+        if let Some(stalled) = self.flush_while(Sink::is_away) {
+            return Err(format!("a write to {stalled} does not end"));
+        }
+        self.disks.stop_threads();
+        Ok(())
+    }
+
+    /// Gives a destination that is still behind when the patience ends.
+    fn flush_while(&mut self, is_behind: impl Fn(&Sink) -> bool) -> Option<Destination> {
         let deadline = Moment::now() + PATIENCE_AT_EXIT;
-        while self.flush().is_some() && Moment::now() < deadline {
+        loop {
+            self.flush();
+            let behind = self.queues.waiting.iter().map(|log| log.0.borrow()).find(|sink| is_behind(sink))?;
+            if Moment::now() >= deadline {
+                return Some(behind.destination.clone());
+            }
             std::thread::sleep(QUICK_RETRY);
         }
     }

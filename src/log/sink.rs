@@ -1,20 +1,21 @@
 //! One log target, and the lines that wait for it.
 
+use std::collections::VecDeque;
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::RawFd;
-use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::Receiver;
 use std::time::Duration;
-
-use nix::fcntl::OFlag;
 
 use super::syslog::Syslog;
 use crate::config::Level;
+use crate::sys::disk::{Append, Disks};
 use crate::sys::fd::{self, PollFlags};
-use crate::sys::path::Location;
-use crate::sys::{socket, would_block};
+use crate::sys::path::{self, Location};
+use crate::sys::{self, socket, would_block};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Destination {
@@ -61,16 +62,9 @@ fn copy_of(number: RawFd) -> io::Result<File> {
     fd::copy_of(number).map(File::from)
 }
 
-/// Opens a process's descriptor with flags of our own.
-fn open_anew(process: impl fmt::Display, number: RawFd) -> io::Result<File> {
-    File::options()
-        .append(true)
-        .custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY)
-        .open(format!("/proc/{process}/fd/{number}"))
-}
-
-enum Writer {
-    /// A regular file, or anything that we opened ourselves with `O_NONBLOCK`.
+/// One that never waits.
+enum Stream {
+    /// Anything that we opened ourselves with `O_NONBLOCK`.
     Plain(File),
     Socket(File),
     /// A pipe or terminal whose flags belong to others too. It takes `PIPE_BUF` bytes whenever it polls writable.
@@ -78,26 +72,7 @@ enum Writer {
     Syslog(Syslog),
 }
 
-impl Writer {
-    fn open(destination: &Destination) -> io::Result<Self> {
-        Ok(match destination {
-            Destination::File(path) => {
-                let location = Location::find(path, true)?;
-                // Containers name another process's descriptor.
-                match location.descriptor {
-                    Some((pid, number)) => Self::Plain(open_anew(pid, number)?),
-                    None => Self::Plain(location.open(OFlag::O_WRONLY | OFlag::O_APPEND, 0o600)?),
-                }
-            }
-            Destination::Descriptor(number) => match copy_of(*number)? {
-                file if file.metadata()?.is_file() => Self::Plain(file),
-                file if file.metadata()?.file_type().is_socket() => Self::Socket(file),
-                file => open_anew("self", *number).map_or(Self::Shared(file), Self::Plain),
-            },
-            Destination::Syslog { ident, facility, socket } => Self::Syslog(Syslog::new(ident, *facility, socket)),
-        })
-    }
-
+impl Stream {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         match self {
             Self::Plain(file) => file.write(bytes),
@@ -111,63 +86,163 @@ impl Writer {
     }
 }
 
+enum Writer {
+    Stream(Stream),
+    /// A regular file, which is away while a thread appends to it.
+    Disk {
+        device: u64,
+        file: Option<File>,
+        away: Option<(Receiver<Append>, usize)>,
+    },
+}
+
+impl Writer {
+    fn open(destination: &Destination) -> io::Result<Self> {
+        let file = match destination {
+            Destination::File(path) => path::open_to_append(path)?,
+            Destination::Descriptor(number) => copy_of(*number)?,
+            Destination::Syslog { ident, facility, socket } => {
+                return Ok(Self::Stream(Stream::Syslog(Syslog::new(ident, *facility, socket))));
+            }
+        };
+        let status = file.metadata()?;
+        Ok(Self::Stream(match destination {
+            _ if status.is_file() => return Ok(Self::Disk { device: status.dev(), file: Some(file), away: None }),
+            _ if status.file_type().is_socket() => Stream::Socket(file),
+            Destination::Descriptor(number) => {
+                path::open_anew("self", *number).map_or(Stream::Shared(file), Stream::Plain)
+            }
+            _ => Stream::Plain(file),
+        }))
+    }
+}
+
+pub type Complaint = (Level, String);
+
 pub struct Sink {
     pub destination: Destination,
     pub unreported_drops: u64,
     writer: Writer,
-    queue: Vec<u8>,
-    written: usize,
-    failing: bool,
+    queue: VecDeque<u8>,
+    wants_reopen: bool,
+    is_failing: bool,
 }
 
 impl Sink {
     pub fn open(destination: Destination) -> io::Result<Self> {
-        let writer = Writer::open(&destination)?;
-        Ok(Self { destination, unreported_drops: 0, writer, queue: Vec::new(), written: 0, failing: false })
+        let (writer, queue) = (Writer::open(&destination)?, VecDeque::new());
+        Ok(Self { destination, unreported_drops: 0, writer, queue, wants_reopen: false, is_failing: false })
     }
 
-    pub fn reopen(&mut self) -> io::Result<()> {
-        if let Destination::File(_) = self.destination {
-            self.writer = Writer::open(&self.destination)?;
-        }
-        Ok(())
+    /// It happens at a flush, before the lines that are still queued.
+    pub fn reopen(&mut self) {
+        self.wants_reopen = matches!(self.destination, Destination::File(_));
     }
 
     pub fn is_syslog(&self) -> bool {
-        matches!(self.writer, Writer::Syslog(_))
+        matches!(self.destination, Destination::Syslog { .. })
     }
 
+    /// The bytes that are not known to have been written.
     pub fn queued(&self) -> usize {
-        self.queue.len() - self.written
+        let Writer::Disk { away: Some((_, length)), .. } = self.writer else { return self.queue.len() };
+        self.queue.len() + length
+    }
+
+    /// Whether it has something that no thread has been given yet.
+    pub fn needs_flush(&self) -> bool {
+        !self.queue.is_empty() || self.wants_reopen
+    }
+
+    pub fn is_away(&self) -> bool {
+        matches!(self.writer, Writer::Disk { away: Some(_), .. })
+    }
+
+    pub fn is_idle(&self) -> bool {
+        !self.needs_flush() && !self.is_away()
     }
 
     pub fn push(&mut self, level: Level, line: &[u8]) {
         if self.is_syslog() {
-            self.queue.push(Syslog::mark(level));
+            self.queue.push_back(Syslog::mark(level));
         }
-        self.queue.extend_from_slice(line);
-        self.queue.push(b'\n');
+        self.queue.extend(line);
+        self.queue.push_back(b'\n');
     }
 
-    /// Writes as much as goes at once. What fails stays queued, and a new failure is returned once.
-    pub fn flush(&mut self) -> Option<io::Error> {
-        const KEPT_CAPACITY: usize = 256 * 1024;
-        while self.queued() > 0 {
-            match self.writer.write(&self.queue[self.written..]) {
-                Ok(count @ 1..) => (self.written, self.failing) = (self.written + count, false),
-                outcome => {
-                    if self.written > self.queue.len() / 2 {
-                        self.queue.drain(..std::mem::take(&mut self.written));
-                    }
-                    return outcome
-                        .err()
-                        .filter(|error| !would_block(error) && !std::mem::replace(&mut self.failing, true));
-                }
+    /// Writes as much as goes at once, or has a thread do so. What fails stays queued. Gives complaints for the log.
+    pub fn flush(&mut self, disks: &mut Disks) -> Vec<Complaint> {
+        let mut complaints = Vec::new();
+        self.collect(&mut complaints);
+        if self.wants_reopen && matches!(self.writer, Writer::Stream(_)) {
+            self.wants_reopen = false;
+            match Writer::open(&self.destination) {
+                Ok(writer) => self.writer = writer,
+                Err(error) => complaints.push((Level::Error, self.complaint("re-open", &error))),
             }
         }
-        self.queue.clear();
-        self.queue.shrink_to(KEPT_CAPACITY);
-        self.written = 0;
-        None
+        if self.needs_flush() {
+            let error = self.write(disks).err();
+            self.note_write(error, &mut complaints);
+            self.collect(&mut complaints);
+        }
+        complaints
+    }
+
+    fn write(&mut self, disks: &mut Disks) -> io::Result<()> {
+        const KEPT_CAPACITY: usize = 256 * 1024;
+        let (device, file, away) = match &mut self.writer {
+            Writer::Disk { device, file, away } => (*device, file.take(), away),
+            Writer::Stream(stream) => {
+                while !self.queue.is_empty() {
+                    let count @ 1.. = stream.write(self.queue.make_contiguous())? else {
+                        return Err(io::ErrorKind::WouldBlock.into());
+                    };
+                    self.queue.drain(..count);
+                }
+                self.queue.shrink_to(KEPT_CAPACITY);
+                return Ok(());
+            }
+        };
+        if let Some(file) = file {
+            let reopen = match (&self.destination, std::mem::take(&mut self.wants_reopen)) {
+                (Destination::File(path), true) => Some(path.clone()),
+                _ => None,
+            };
+            let (length, bytes) = (self.queue.len(), std::mem::take(&mut self.queue).into());
+            let append = Append { file, reopen, bytes, reopen_error: None, write_error: None };
+            *away = Some((disks.submit(device, append), length));
+        }
+        // How it went is for `collect` to say.
+        Err(io::ErrorKind::WouldBlock.into())
+    }
+
+    /// Takes the file back if its thread is done with it.
+    fn collect(&mut self, complaints: &mut Vec<Complaint>) {
+        let Writer::Disk { file, away, .. } = &mut self.writer else { return };
+        let Some(done) = away.as_ref().and_then(|(outcome, _)| outcome.try_recv().ok()) else { return };
+        (*file, *away) = (Some(done.file), None);
+        if !done.bytes.is_empty() {
+            let newer = std::mem::replace(&mut self.queue, done.bytes.into());
+            self.queue.extend(newer);
+        }
+        complaints.extend(done.reopen_error.map(|error| (Level::Error, self.complaint("re-open", &error))));
+        self.note_write(done.write_error, complaints);
+    }
+
+    /// A failure is news only once.
+    fn note_write(&mut self, error: Option<io::Error>, complaints: &mut Vec<Complaint>) {
+        match error {
+            Some(error) if would_block(&error) || self.is_failing => {}
+            Some(error) => {
+                self.is_failing = true;
+                complaints.push((Level::Warning, self.complaint("write to", &error)));
+            }
+            None => self.is_failing = false,
+        }
+    }
+
+    fn complaint(&self, action: &str, error: &io::Error) -> String {
+        format!("unable to {action} {}: {}", self.destination, sys::describe(error))
     }
 }

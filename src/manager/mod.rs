@@ -10,7 +10,7 @@ use jiff::tz::TimeZone;
 
 use self::watch::Watch;
 use crate::config::Kind;
-use crate::protocol::{self, Channel, Launch, ManagerReport, ManagerSpec, PhpFacts, Purpose, Spawn};
+use crate::protocol::{self, Launch, ManagerLink, ManagerOrder, ManagerReport, ManagerSpec, PhpFacts, Purpose, Spawn};
 use crate::rights::confine;
 use crate::sys::process::{FAILED, fail};
 use crate::sys::signal::{self, Signal};
@@ -18,7 +18,7 @@ use crate::sys::{self, Context, crash, fd, group, process};
 use crate::worker::{self, Engine, Inheritance, Worker};
 
 /// Takes up the channel on stdin and runs `body` with its first message. Returns the exit code.
-pub fn launched(build: Option<&str>, body: impl FnOnce(Channel, Launch) -> Result<(), String>) -> u8 {
+pub fn launched(build: Option<&str>, body: impl FnOnce(ManagerLink, Launch) -> Result<(), String>) -> u8 {
     let run = || {
         if build != Some(protocol::BUILD) {
             return Err(
@@ -26,9 +26,11 @@ pub fn launched(build: Option<&str>, body: impl FnOnce(Channel, Launch) -> Resul
             );
         }
         let connect = || {
-            let channel = Channel::blocking(fd::copy_above(io::stdin(), 0)?);
+            let channel = ManagerLink::blocking(fd::copy_above(io::stdin(), 0)?);
             fd::replace(io::stdin(), fd::null()?)?;
-            let (launch, _) = channel.receive::<Launch>()?;
+            let ManagerOrder::Launch(launch) = channel.receive()? else {
+                return Err(io::ErrorKind::InvalidData.into());
+            };
             io::Result::Ok((channel, launch))
         };
         let (channel, launch) = connect().context(|| "cannot hear the master".into())?;
@@ -38,7 +40,7 @@ pub fn launched(build: Option<&str>, body: impl FnOnce(Channel, Launch) -> Resul
 }
 
 pub struct Manager {
-    channel: Channel,
+    channel: ManagerLink,
     spec: Box<ManagerSpec>,
     inheritance: Inheritance,
     null: OwnedFd,
@@ -46,7 +48,7 @@ pub struct Manager {
 
 impl Manager {
     /// Gathers what a chroot or a cleared environment would hide.
-    pub fn new(channel: Channel, title: String, name: &str, spec: Box<ManagerSpec>) -> Result<Self, String> {
+    pub fn new(channel: ManagerLink, title: String, name: &str, spec: Box<ManagerSpec>) -> Result<Self, String> {
         crash::install_handlers();
         signal::catch_outside_signals();
         let reserved_fd = spec.listener_number.map(fd::inherit).transpose();
@@ -80,19 +82,20 @@ impl Manager {
                 }
                 continue;
             }
-            let Ok((Spawn { serial, captured }, fds)) = self.channel.receive() else { return };
-            let complete = fds.len() == if captured { 3 } else { 1 };
-            let outcome = match if complete { process::fork() } else { Err(nix::Error::EMFILE.into()) } {
-                Ok(None) => std::process::exit(self.become_worker(fds, engine).into()),
-                Ok(Some(pid)) => Ok(pid),
+            let Ok(ManagerOrder::Spawn(spawn)) = self.channel.receive() else { return };
+            let worker = spawn.worker;
+            let forked = WorkerEnds::of(spawn).and_then(|ends| Ok((ends, process::fork()?)));
+            let outcome = match forked {
+                Ok((ends, None)) => std::process::exit(self.become_worker(ends, engine).into()),
+                Ok((_, Some(pid))) => Ok(pid),
                 Err(error) => Err(error.raw_os_error().unwrap_or(0)),
             };
-            self.tell(&ManagerReport::Spawned { serial, outcome });
+            self.tell(&ManagerReport::Spawned { worker, outcome });
         }
     }
 
     fn tell(&self, report: &ManagerReport) {
-        let _ = self.channel.send(report, &[]);
+        let _ = self.channel.send(report);
     }
 
     fn collect_workers(&self) {
@@ -107,13 +110,27 @@ impl Manager {
         }
     }
 
-    fn become_worker(self, mut fds: Vec<OwnedFd>, engine: &mut dyn Engine) -> u8 {
+    fn become_worker(self, WorkerEnds { link, output }: WorkerEnds, engine: &mut dyn Engine) -> u8 {
         let Self { channel, inheritance, null, .. } = self;
-        let redirected = fd::replace(io::stdout(), fds.get(1).unwrap_or(&null))
-            .and_then(|()| fd::replace(io::stderr(), fds.get(2).unwrap_or(&null)));
-        let link = fds.swap_remove(0);
-        drop((channel, null, fds));
+        let [stdout, stderr] = output.as_ref().map_or([&null; 2], |output| output.each_ref());
+        let redirected = fd::replace(io::stdout(), stdout).and_then(|()| fd::replace(io::stderr(), stderr));
+        drop((channel, null, output));
         if redirected.is_ok() { worker::main(link, inheritance, engine) } else { FAILED }
+    }
+}
+
+struct WorkerEnds {
+    link: OwnedFd,
+    output: Option<[OwnedFd; 2]>,
+}
+
+impl WorkerEnds {
+    fn of(Spawn { channel, output, .. }: Spawn) -> io::Result<Self> {
+        let output = match output {
+            Some([stdout, stderr]) => Some([stdout.into_owned()?, stderr.into_owned()?]),
+            None => None,
+        };
+        Ok(Self { link: channel.into_owned()?, output })
     }
 }
 

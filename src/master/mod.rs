@@ -1,381 +1,516 @@
-//! The master: one thread, one loop, and no call that can block. It never loads PHP, and trusts no tenant.
+//! The master: one loop, and no call that can block. It never loads PHP, and trusts no tenant.
 //!
-//! Handlers change state and mark pools as dirty. After each turn, [`Master::settle`] brings every dirty pool in line:
-//! it hands out requests, starts and retires workers, and decides what to watch.
+//! A turn of the loop routes each ready descriptor to the part that owns it, then lets every part settle, and waits
+//! until the earliest deadline that they give. Modules import only from those above them in this list:
+//!
+//! | Modules | Job |
+//! |---|---|
+//! | `ids`, `error`, `backoff`, `budget`, `poller`, `event` | Vocabulary, and what is scarce |
+//! | `host`, `output`, `access_feed`, `successor`, `ctx`, `acceptor` | The outside, and what every part is lent |
+//! | `tasks`, `tenant`, `generation`, `pool` | The things that the master keeps |
+//! | `fleet` | All of those, and what passes between them |
+//! | `lifecycle`, `control` | Reloads, upgrades and stops; commands |
 
-mod accept;
-mod clients;
-mod commands;
-mod connections;
-mod direct;
-mod dispatch;
-mod exits;
+mod acceptor;
+mod access_feed;
+mod backoff;
+mod budget;
+mod control;
+mod ctx;
+mod error;
+mod event;
+mod fleet;
 mod generation;
-pub mod inheritance;
-mod interrupter;
-pub mod launcher;
-mod listener;
-mod maintenance;
+mod host;
+mod ids;
+mod lifecycle;
 mod output;
-mod pid_file;
-mod policy;
+mod poller;
 mod pool;
-mod reload;
-mod reports;
-mod scale;
-mod signals;
-mod snapshot;
-mod stop;
-mod systemd;
+#[cfg(all(test, target_os = "linux"))]
+mod sim;
+mod successor;
 mod tasks;
-mod tenants;
-mod timeouts;
-mod upgrade;
-mod watch;
-mod workers;
+mod tenant;
 
-use std::collections::{HashMap, VecDeque};
-use std::ffi::OsString;
-use std::os::fd::AsFd;
-use std::path::PathBuf;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, AsRawFd};
 use std::rc::Rc;
 use std::time::Duration;
 
-use slotmap::{SlotMap, new_key_type};
-
-use self::clients::{Client, Service};
-pub use self::commands::{Answer, Command};
-use self::connections::Connection;
-use self::exits::Departed;
-pub use self::generation::open_pool_logs;
-use self::inheritance::Inheritance;
-use self::interrupter::Interrupter;
-use self::launcher::Launcher;
-use self::listener::{Listener, Listeners};
-use self::output::Output;
-use self::pid_file::PidFile;
-use self::policy::reloads::Pending;
-use self::policy::shutdown::Shutdown;
-use self::pool::Pool;
-use self::reload::Reload;
-use self::signals::Signals;
-use self::systemd::Notifier;
-use self::tasks::Task;
-use self::tenants::Tenant;
-use self::upgrade::Succession;
-pub use self::upgrade::{HANDOVER_FLAG, handover_line};
-use self::workers::Worker;
-use crate::config::{self, Config, Level};
-use crate::event::{FdQueue, Interest, TimerQueue};
-use crate::log::{Logs, Throttle};
+pub use self::control::command::{Answer, Command};
+use self::control::queries;
+use self::control::socket::{Control, Request};
+use self::ctx::{Ctx, ECHO_TIME, RETRY, earliest};
+pub use self::error::StartError;
+use self::fleet::{Fleet, News};
+pub use self::generation::PoolLogs;
+use self::host::Bequest;
+pub use self::host::inheritance::Inheritance;
+pub use self::host::invocation::Invocation;
+pub use self::host::launcher::Launcher;
+use self::host::listeners::Listeners;
+use self::host::system::System;
+use self::host::systemd::Notifier;
+use self::ids::{ClientId, PoolId, Token};
+use self::lifecycle::in_force::{InForce, Services};
+use self::lifecycle::phase::{self, Action, Phase};
+use self::lifecycle::reload::{Progress, Reload, Reloads};
+use self::lifecycle::scope::Scope;
+use self::lifecycle::upgrade::{Outcome, Succession, Upgrade};
+use self::poller::Poller;
+use self::pool::{Cause, Closing, Detail, Pool};
+use crate::config::{Config, Level};
+use crate::log::Logs;
+use crate::status::{Overview, table};
+use crate::sys::signal::Signal;
 use crate::sys::time::Moment;
-use crate::sys::{self, Context, fd, process};
-
-new_key_type! {
-    struct PoolId;
-    struct TenantId;
-    struct WorkerId;
-    struct ConnectionId;
-    struct OutputId;
-    struct ClientId;
-    struct TaskId;
-}
-
-/// The most messages taken from one channel in a turn, so that a flood cannot shut the others out.
-const MESSAGES_PER_TURN: usize = 32;
-/// The pause before something that failed for want of resources is tried again.
-const RETRY: Duration = Duration::from_millis(50);
-
-#[derive(Clone, Copy)]
-enum Token {
-    Signals,
-    Listener(PoolId),
-    StatusListener(PoolId),
-    ReadySet(PoolId),
-    Connection(ConnectionId),
-    Worker(WorkerId),
-    Manager(TenantId),
-    Output(OutputId),
-    Service(Service),
-    Client(ClientId),
-    Loader,
-    Predecessor,
-    Successor,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-enum Timer {
-    Heartbeat,
-    Maintenance,
-    Notify,
-    /// Only wakes the loop, which flushes the logs after every turn.
-    Flush,
-    Reload,
-    Stop,
-    Services,
-    Settle(PoolId),
-    Glance(PoolId),
-    Connection(ConnectionId),
-    Worker(WorkerId),
-    Expiry(WorkerId),
-    Terminated(WorkerId),
-    Await(WorkerId),
-    Manager(TenantId),
-    Output(OutputId),
-    Client(ClientId),
-}
-
-/// How the master was started, which is also how it reloads and upgrades.
-pub struct Invocation {
-    pub options: config::Options,
-    pub arguments: Vec<OsString>,
-    /// Where an upgrade finds the new binary.
-    pub program: PathBuf,
-    /// Whether the error log goes to stderr instead of `error_log`.
-    pub log_to_stderr: bool,
-    pub prints_table: bool,
-}
-
-/// Why a start failed. It has been logged.
-#[derive(Clone, Copy)]
-pub enum StartFailure {
-    Setup = 78,
-    Php = 70,
-}
+use crate::sys::{self, Context};
 
 /// Called once, when the pools are ready.
 type OnReady = Box<dyn FnOnce()>;
 
-pub struct Master {
-    invocation: Invocation,
-    config: Rc<Config>,
-    launcher: Launcher,
-    logs: Logs,
-    complaints: Throttle<5>,
+struct Master {
+    ctx: Ctx,
+    phase: Phase,
+    in_force: InForce,
+    fleet: Fleet,
+    reloads: Reloads,
+    control: Control,
     notifier: Notifier,
-    fds: FdQueue<Token>,
-    timers: TimerQueue<Timer>,
-    interrupter: Interrupter,
-    now: Moment,
+    upgrade: Upgrade,
+    succession: Option<Succession>,
+    /// This process was forked for an upgrade, so its parent passes signals on to it.
+    is_relayed_to: bool,
+    on_ready: Option<OnReady>,
+    start_error: Option<StartError>,
     started: Moment,
-    /// Room to read into, shared by every handler.
-    scratch: Vec<u8>,
-    signals: Signals,
-    descriptor_limit: usize,
-    next_eviction: Moment,
-
-    pools: SlotMap<PoolId, Pool>,
-    pools_by_name: HashMap<String, PoolId>,
-    /// With whether the address is the pool's `pm.status_listen`.
-    pools_by_address: HashMap<String, (PoolId, bool)>,
-    dirty: Vec<PoolId>,
-    /// Pools with waiting requests that `process.max` keeps from forking, longest first.
-    starved: VecDeque<PoolId>,
-    tenants: SlotMap<TenantId, Tenant>,
-    workers: SlotMap<WorkerId, Worker>,
-    last_serial: u32,
-    departed: HashMap<i32, Departed>,
-    connections: SlotMap<ConnectionId, Connection>,
-    outputs: SlotMap<OutputId, Output>,
-    tasks: SlotMap<TaskId, Task>,
-    /// Has one more owner for each payload or result that takes up a descriptor.
-    parcels: Rc<()>,
-    clients: SlotMap<ClientId, Client>,
-
-    listeners: Listeners,
-    services: [Option<Rc<Listener>>; 2],
-    pid_file: Option<PidFile>,
-    reload: Option<Reload>,
-    trial_failure: Option<(String, StartFailure)>,
-    pending_reloads: Pending<ClientId>,
     reloads_succeeded: u64,
     reloads_failed: u64,
-    succession: Succession,
-    shutdown: Shutdown,
-    last_stop_signal: Option<Moment>,
-    /// Connections of closing pools need another look.
-    connections_need_review: bool,
-    /// Present until the start is complete.
-    on_ready: Option<OnReady>,
-    outcome: Option<Result<(), StartFailure>>,
 }
 
-/// Runs the master until it has stopped.
+/// Runs the master until it has stopped, and gives its exit code.
 pub fn run(
     invocation: Invocation,
     config: Config,
-    (mut launcher, mut logs): (Launcher, Logs),
+    (launcher, mut logs): (Launcher, Logs),
     inheritance: &mut Inheritance,
     on_ready: OnReady,
-) -> Result<(), StartFailure> {
-    let plumbing = FdQueue::new(config.global.mechanism).and_then(|fds| Ok((fds, Signals::catch()?)));
-    let (fds, signals) = match plumbing.context(|| "cannot set up the event loop".into()) {
-        Ok(plumbing) => plumbing,
-        Err(reason) => return Err(give_up(&mut logs, &reason, StartFailure::Setup)),
+) -> u8 {
+    let invocation = Rc::new(invocation);
+    let set_up = || {
+        let (poller, (system, bell)) =
+            (Poller::new(config.global.mechanism)?, System::new(invocation.clone(), launcher)?);
+        io::Result::Ok((poller.add_for_input(bell, Token::Signals)?, poller, system))
     };
-    process::adopt_orphans();
-    launcher.inherited_limit = Some(fd::limits().0);
-    sys::title::set(&format!("{}: master process ({})", launcher.title, invocation.options.path.display()));
-    launcher.name_this_process();
-    let now = Moment::now();
-    let mut master = Master {
-        invocation,
-        config: Rc::new(Config { global: config.global.clone(), pools: Vec::new() }),
-        launcher,
-        logs,
-        complaints: Throttle::default(),
-        notifier: std::mem::take(&mut inheritance.notifier),
-        fds,
-        timers: TimerQueue::default(),
-        now,
-        started: now,
-        interrupter: Interrupter::default(),
-        next_eviction: now,
-        scratch: vec![0; 64 * 1024],
-        signals,
-        descriptor_limit: 0,
-        pools: SlotMap::default(),
-        pools_by_name: HashMap::new(),
-        pools_by_address: HashMap::new(),
-        dirty: Vec::new(),
-        starved: VecDeque::new(),
-        tenants: SlotMap::default(),
-        workers: SlotMap::default(),
-        last_serial: 0,
-        departed: HashMap::new(),
-        connections: SlotMap::default(),
-        outputs: SlotMap::default(),
-        tasks: SlotMap::default(),
-        parcels: Rc::new(()),
-        clients: SlotMap::default(),
-        listeners: Listeners::new(std::mem::take(&mut inheritance.listeners)),
-        services: [None, None],
-        pid_file: None,
-        reload: None,
-        trial_failure: None,
-        pending_reloads: Pending::default(),
-        reloads_succeeded: 0,
-        reloads_failed: 0,
-        succession: Succession::new(inheritance),
-        shutdown: Shutdown::NotAsked,
-        last_stop_signal: None,
-        connections_need_review: false,
-        on_ready: Some(on_ready),
-        outcome: None,
+    let (_bell, poller, system) = match set_up().context(|| "cannot set up the event loop".into()) {
+        Ok(parts) => parts,
+        Err(reason) => return StartError::Setup(reason).give_up(&mut logs),
     };
-    master.start(config);
-    let outcome = master.turn_until_done();
-    master.finish(outcome, inheritance);
-    outcome
-}
-
-/// Logs why the start failed, as php-fpm does.
-pub fn give_up(logs: &mut Logs, reason: &str, failure: StartFailure) -> StartFailure {
-    reason.lines().for_each(|line| logs.say(Level::Error, line));
-    logs.say(Level::Error, "FPM initialization failed");
-    logs.finish();
-    failure
+    logs.write_files_in_background();
+    let mut master = Master::new(Ctx::new(Box::new(system), poller, logs), invocation, config, inheritance, on_ready);
+    loop {
+        let deadline = master.settle();
+        if let Phase::Ended { code } = master.phase {
+            master.finish(inheritance);
+            return code;
+        }
+        master.wait(deadline);
+    }
 }
 
 impl Master {
-    fn turn_until_done(&mut self) -> Result<(), StartFailure> {
-        let _ = self.fds.watch(&self.signals.bell, Token::Signals, Interest::Read);
-        self.timers.set(Timer::Maintenance, self.now);
+    fn new(
+        ctx: Ctx,
+        invocation: Rc<Invocation>,
+        config: Config,
+        inheritance: &mut Inheritance,
+        on_ready: OnReady,
+    ) -> Self {
+        let Inheritance { listeners, predecessor, is_relayed_to, notifier } = std::mem::take(inheritance);
+        Self {
+            phase: Phase::Starting,
+            in_force: InForce::new(invocation, config.global.clone(), Listeners::new(listeners)),
+            fleet: Fleet::default(),
+            reloads: Reloads::starting_with(config),
+            control: Control::default(),
+            notifier,
+            upgrade: Upgrade::NotAsked,
+            succession: predecessor.map(|predecessor| Succession::new(predecessor, &ctx)),
+            is_relayed_to,
+            on_ready: Some(on_ready),
+            start_error: None,
+            started: ctx.now,
+            reloads_succeeded: 0,
+            reloads_failed: 0,
+            ctx,
+        }
+    }
+
+    /// The first half of a turn.
+    fn wait(&mut self, deadline: Option<Moment>) {
         let mut tokens = Vec::new();
-        loop {
-            while let Some(timer) = self.timers.take_due(self.now) {
-                self.on_timer(timer);
-            }
-            while !self.dirty.is_empty() || self.advance_reload() {
-                std::mem::take(&mut self.dirty).into_iter().for_each(|pool| self.settle(pool));
-            }
-            if let Some(pause) = self.logs.flush() {
-                self.timers.set_by(Timer::Flush, self.now + pause);
-            }
-            if let Some(outcome) = self.outcome {
-                return outcome;
-            }
-            let timeout = self.timers.nearest().map(|deadline| deadline - Moment::now());
-            self.interrupter.before_wait(self.now, timeout);
-            if let Err(error) = self.fds.wait(timeout, &mut tokens) {
-                self.complain(Level::Error, &format!("cannot wait for events: {}", sys::describe(&error)));
-                std::thread::sleep(RETRY);
-            }
-            self.now = Moment::now();
-            self.interrupter.after_wait(self.now, !tokens.is_empty());
-            tokens.drain(..).for_each(|token| self.on_ready_fd(token));
+        if let Err(error) = self.ctx.host.wait(&self.ctx.poller, deadline, &mut tokens) {
+            self.ctx.complain(Level::Error, &format!("cannot wait for events: {}", sys::describe(&error)));
+            std::thread::sleep(RETRY);
+        }
+        self.ctx.now = self.ctx.host.now();
+        for token in tokens {
+            self.route(token);
         }
     }
 
-    fn on_ready_fd(&mut self, token: Token) {
+    fn route(&mut self, token: Token) {
+        let ctx = &mut self.ctx;
         match token {
-            Token::Signals => self.on_signals(),
-            Token::Listener(pool) => drop(self.accept(pool, false)),
-            Token::StatusListener(pool) => drop(self.accept(pool, true)),
-            Token::ReadySet(pool) => self.on_ready_set(pool),
-            Token::Connection(connection) => self.on_connection(connection),
-            Token::Worker(worker) => self.on_worker(worker),
-            Token::Manager(tenant) => self.on_manager(tenant),
-            Token::Output(output) => self.on_output(output),
-            Token::Service(service) => self.accept_clients(service),
-            Token::Client(client) => self.on_client(client),
-            Token::Loader => self.on_loader(),
-            Token::Predecessor => self.on_predecessor(),
-            Token::Successor => self.on_successor(),
+            Token::Pool(id, token) => {
+                if let Some(pool) = self.fleet.pools.change(id) {
+                    pool.on_ready(token, ctx);
+                }
+            }
+            Token::Candidate(worker, source) => self.fleet.on_candidate(worker, source, ctx),
+            Token::Tenant(id, source) => self.fleet.on_tenant(id, tenant::Input::Ready(source), ctx),
+            Token::AccessFeed(id) => ctx.access_feeds.on_ready(id, ctx.now, &mut ctx.logs, &mut ctx.scratch),
+            Token::Signals => ctx.host.take_signals().into_iter().for_each(|signal| self.on_signal(signal)),
+            Token::Service(service) => self.control.accept(service, ctx).into_iter().for_each(|id| self.on_client(id)),
+            Token::Client(id) => self.on_client(id),
+            Token::Loader => self.reloads.on_loader(),
+            Token::Predecessor => {
+                self.succession.take_if(|succession| !succession.on_ready(&mut self.fleet.pools, ctx));
+            }
+            Token::Successor => match self.upgrade.on_ready(&mut self.notifier, &self.in_force) {
+                Some(Outcome::Replaced) => self.make_way(),
+                Some(Outcome::Failed(reason)) => {
+                    self.in_force.rewrite_pid_file(ctx);
+                    self.fail_upgrade(reason);
+                }
+                None => {}
+            },
         }
     }
 
-    fn on_timer(&mut self, timer: Timer) {
-        match timer {
-            Timer::Heartbeat => self.heartbeat(),
-            Timer::Maintenance => self.maintain(),
-            Timer::Notify => self.notify(),
-            Timer::Flush => {}
-            Timer::Reload => self.fail_reload("reading the configuration took too long", StartFailure::Setup),
-            Timer::Stop => self.advance_stop(),
-            Timer::Services => self.watch_services(),
-            Timer::Settle(pool) => self.touch(pool),
-            Timer::Glance(pool) => self.glance(pool),
-            Timer::Connection(connection) => self.on_connection_deadline(connection),
-            Timer::Worker(worker) => self.on_worker_deadline(worker),
-            Timer::Expiry(worker) => self.enforce_expiry(worker),
-            Timer::Terminated(worker) => self.end_terminated(worker),
-            Timer::Await(worker) => self.end_wait(worker),
-            Timer::Manager(tenant) => self.lose_manager(tenant, "did not answer in time"),
-            Timer::Output(output) => self.watch_output(output),
-            Timer::Client(client) => self.on_client_deadline(client),
+    /// The second half of a turn. It gives the deadline for the next.
+    fn settle(&mut self) -> Option<Moment> {
+        self.fleet.keep_deadlines(&mut self.ctx);
+        self.report_to_systemd();
+        loop {
+            for news in self.fleet.settle(&mut self.ctx) {
+                match news {
+                    News::Renew(name) => self.request_reload(Scope::Renew(name), None),
+                    News::Traced(client, text) => self.control.add_trace(client, &text, &self.ctx),
+                }
+            }
+            if !self.advance_reload() && !self.advance_stop() {
+                break;
+            }
+        }
+        let for_control = self.control.settle(&self.services(), &self.ctx);
+        let ctx = &mut self.ctx;
+        ctx.budget.open_logs = ctx.logs.open_count();
+        earliest([
+            self.fleet.deadline(),
+            self.reloads.deadline(ctx.now),
+            self.phase.deadline(),
+            self.notifier.next_report(self.in_force.global()),
+            for_control,
+            ctx.access_feeds.settle(ctx.now),
+            ctx.logs.flush().map(|pause| ctx.now + pause),
+        ])
+    }
+
+    fn on_signal(&mut self, signal: Signal) {
+        let patience = self.in_force.global().process_control_timeout;
+        if matches!(signal, Signal::SIGINT | Signal::SIGTERM) {
+            self.ctx.last_stop_signal = Some(self.ctx.now);
+        }
+        match signal {
+            Signal::SIGINT => self.stop(phase::Event::Interrupt),
+            Signal::SIGTERM if self.is_term_an_echo() => {}
+            Signal::SIGTERM => self.stop(phase::Event::Terminate(patience)),
+            Signal::SIGQUIT => self.stop(phase::Event::Finish(patience)),
+            Signal::SIGUSR1 => self.reopen_logs(),
+            Signal::SIGUSR2 | Signal::SIGHUP => self.request_reload(Scope::All, None),
+            _ => self.fleet.reap(&mut self.ctx),
         }
     }
 
-    /// Marks a pool as needing [`Master::settle`].
-    fn touch(&mut self, id: PoolId) {
-        if self.pools.get_mut(id).is_some_and(|pool| !std::mem::replace(&mut pool.dirty, true)) {
-            self.dirty.push(id);
+    fn reopen_logs(&mut self) {
+        self.ctx.logs.reopen();
+        self.forward(Signal::SIGUSR1);
+        self.ctx.logs.say(Level::Notice, "error log file re-opened");
+        if self.in_force.config.pools.iter().any(|pool| pool.access_log.is_some()) {
+            self.ctx.logs.say(Level::Notice, "access log file re-opened");
         }
     }
 
-    fn settle(&mut self, id: PoolId) {
-        let Some(pool) = self.pools.get_mut(id) else { return };
-        pool.dirty = false;
-        self.start_trial_worker(id);
-        if self.pools.get(id).is_some_and(|pool| !pool.is_pending()) {
-            self.dispatch(id);
-            self.make_way_for_opcache(id);
-            self.scale(id);
-            self.update_watches(id);
+    /// To the master that this one has replaced, while that drains.
+    fn forward(&mut self, signal: Signal) {
+        if let Some(succession) = &self.succession {
+            succession.forward(signal, &mut self.ctx);
         }
     }
 
-    fn complain(&mut self, level: Level, text: &str) {
-        self.complaints.pass(self.now, text).inspect(|text| self.logs.say(level, text));
+    fn report_to_systemd(&mut self) {
+        if self.notifier.next_report(self.in_force.global()).is_some_and(|moment| self.ctx.now >= moment) {
+            let all: Vec<_> = self.fleet.pools.iter().map(|(id, _)| id).collect();
+            let is_ready = self.phase == Phase::Serving && !self.reloads.is_under_way();
+            let pools = self.overview(&all, Detail::Basic).pools;
+            self.notifier.report(&pools, is_ready, self.ctx.now);
+        }
     }
-}
 
-/// Watches a descriptor for input, or stops watching it. A failure leaves it to the next maintenance round.
-fn set_watched(fds: &mut FdQueue<Token>, fd: impl AsFd, token: Token, watched: bool) {
-    if watched {
-        let _ = fds.watch(fd, token, Interest::Read);
-    } else {
-        fds.forget(fd);
+    // Commands.
+
+    fn services(&self) -> Services {
+        match (&self.upgrade, self.reloads.services_on_trial()) {
+            // Clients wait in the backlog for whichever master comes out of the upgrade.
+            (Upgrade::Starting(_) | Upgrade::Replaced(_), _) => Services::default(),
+            // Probes should hear that the start is under way.
+            (_, Some(services)) if self.phase == Phase::Starting && self.succession.is_none() => services.clone(),
+            _ => self.in_force.services.clone(),
+        }
+    }
+
+    fn on_client(&mut self, client: ClientId) {
+        match self.control.on_ready(client, &mut self.ctx) {
+            Some(Request::Page(request)) => {
+                let overview = request.needs_overview().then(|| self.overview_of_all(Detail::WithMemory));
+                self.control.respond(client, request.respond(overview.as_ref()), &self.ctx);
+            }
+            Some(Request::Command(command)) => {
+                if let Some(answer) = self.obey(client, command).unwrap_or_else(Some) {
+                    self.control.answer(client, &answer, &self.ctx);
+                }
+            }
+            None => {}
+        }
+    }
+
+    /// `None` means that the answer comes later.
+    fn obey(&mut self, client: ClientId, command: Command) -> Result<Option<Answer>, Answer> {
+        match command {
+            Command::Status { pool, json } => {
+                return Ok(Some(queries::status(&self.overview(&self.select(pool)?, Detail::WithMemory), json)));
+            }
+            Command::Ping { pool } => {
+                return Ok(Some(queries::ping(&self.overview(&self.select(pool)?, Detail::Basic))));
+            }
+            Command::Trace { pool } => {
+                let (is_for_all, selected, mut count) = (pool.is_none(), self.select(pool)?, 0);
+                let is_selected = |pool: &Pool| is_for_all || selected.contains(&pool.id());
+                self.fleet.pools.change_where(is_selected, |pool| count += pool.trace(client, &mut self.ctx));
+                self.control.await_traces(client, count, &self.ctx);
+            }
+            Command::Reload { pool: Some(name), .. } => self.request_reload(Scope::Pool(name), Some(client)),
+            Command::Reload { changed: true, .. } => self.request_reload(Scope::Changed, Some(client)),
+            Command::Reload { .. } => self.request_reload(Scope::All, Some(client)),
+            Command::Upgrade => self.request_reload(Scope::Upgrade, Some(client)),
+            Command::Stop => self.stop(phase::Event::Finish(self.in_force.global().process_control_timeout)),
+        }
+        Ok(None)
+    }
+
+    /// The pool with this name, or all.
+    fn select(&self, name: Option<String>) -> Result<Vec<PoolId>, Answer> {
+        let Some(name) = name else { return Ok(self.fleet.pools.listed().into()) };
+        let id = self.fleet.pools.named(&name).ok_or(Answer::failure(format!("there is no pool '{name}'")))?;
+        Ok(vec![id])
+    }
+
+    fn overview_of_all(&mut self, detail: Detail) -> Overview {
+        let listed = self.fleet.pools.listed().to_vec();
+        self.overview(&listed, detail)
+    }
+
+    fn overview(&mut self, pools: &[PoolId], detail: Detail) -> Overview {
+        let snapshot = |&id| Some(self.fleet.pools.change(id)?.snapshot(detail, &mut self.ctx));
+        Overview {
+            pools: pools.iter().filter_map(snapshot).collect(),
+            pid: std::process::id() as i32,
+            started: self.started.wall_time(),
+            phase: self.phase.for_status(),
+            reloads_succeeded: self.reloads_succeeded,
+            reloads_failed: self.reloads_failed,
+            dropped_log_lines: self.ctx.logs.dropped_lines(),
+        }
+    }
+
+    // Start, reload and upgrade.
+
+    fn request_reload(&mut self, scope: Scope, client: Option<ClientId>) {
+        if self.phase.is_stopping() {
+            self.control.answer_all(client.as_slice(), &Answer::failure("fpm is stopping"), &self.ctx);
+        } else {
+            self.reloads.pending.add(scope, client);
+        }
+    }
+
+    /// Says whether it took a step.
+    fn advance_reload(&mut self) -> bool {
+        let Some(progress) = self.reloads.advance(&mut self.in_force, &mut self.fleet, &mut self.ctx) else {
+            return false;
+        };
+        match progress {
+            Progress::Began => self.notifier.reloading(),
+            Progress::Committed => self.leave_unused_listeners(),
+            Progress::Upgradable => self.begin_upgrade(),
+            Progress::Completed(reload) => self.complete_reload(&reload),
+            Progress::Failed(reload, error) => self.fail_reload(&reload, error),
+        }
+        true
+    }
+
+    fn leave_unused_listeners(&mut self) {
+        for listener in self.in_force.listeners.take_unused() {
+            if !listener.is_owned() {
+                let text = format!("no pool listens on the socket '{}' that systemd passed", listener.address);
+                self.ctx.logs.say(Level::Warning, text);
+            } else if let Some(succession) = &mut self.succession {
+                listener.set_owned(false);
+                succession.leave_listener(listener.as_fd().as_raw_fd());
+            }
+        }
+    }
+
+    fn complete_reload(&mut self, Reload { scope, clients }: &Reload) {
+        let logs = &mut self.ctx.logs;
+        logs.say(Level::Notice, format!("fpm is running, pid {}", std::process::id()));
+        logs.say(Level::Notice, "ready to handle connections");
+        self.notifier.ready("Ready to handle connections");
+        self.notifier.log_settings(self.in_force.global(), logs);
+        let text = match scope {
+            Scope::Start => return self.complete_start(),
+            Scope::Pool(name) => format!("reloaded pool {name}\n"),
+            _ => "reloaded\n".into(),
+        };
+        self.reloads_succeeded += 1;
+        self.control.answer_all(clients, &Answer::success(text), &self.ctx);
+    }
+
+    fn complete_start(&mut self) {
+        self.phase.on(phase::Event::Started, self.ctx.now);
+        self.ctx.logs.finish();
+        self.ctx.logs.stop_echo();
+        if self.in_force.invocation.prints_table {
+            let _ = io::stdout().write_all(table::pools(&self.overview_of_all(Detail::WithMemory)).as_bytes());
+        }
+        if let Some(succession) = &mut self.succession {
+            succession.take_over(&self.fleet.pools);
+        }
+        if let Some(on_ready) = self.on_ready.take() {
+            on_ready();
+        }
+    }
+
+    fn fail_reload(&mut self, Reload { scope, clients }: &Reload, error: StartError) {
+        if *scope == Scope::Start {
+            self.reloads.cancel_all(&mut self.fleet, &mut self.ctx);
+            self.phase.on(phase::Event::FailedToStart { code: error.give_up(&mut self.ctx.logs) }, self.ctx.now);
+            self.start_error = Some(error);
+            return;
+        }
+        error.log(&mut self.ctx.logs);
+        self.ctx.logs.say(Level::Error, "reload failed, and the previous configuration keeps serving");
+        self.reloads_failed += 1;
+        self.notifier.ready("Reload failed, and the previous configuration keeps serving");
+        self.control.answer_all(clients, &Answer::failure(error.to_string()), &self.ctx);
+    }
+
+    fn begin_upgrade(&mut self) {
+        let (listeners, is_relayed_to) = (self.in_force.listeners.all(), self.is_relayed_to);
+        match self.upgrade.begin(Bequest { listeners, notifier: &mut self.notifier, is_relayed_to }, &mut self.ctx) {
+            Ok(()) => (self.is_relayed_to, self.notifier) = (true, Notifier::default()),
+            Err(reason) => self.fail_upgrade(reason),
+        }
+    }
+
+    fn fail_upgrade(&mut self, reason: String) {
+        if let Some(reload) = self.reloads.cancel(&mut self.fleet, &mut self.ctx) {
+            self.fail_reload(&reload, StartError::Setup(reason));
+        }
+    }
+
+    /// The new master is ready.
+    fn make_way(&mut self) {
+        self.ctx.host.show_replaced();
+        self.in_force.services = Services::default();
+        // Reloads that waited were asked for before the new master read the configuration.
+        let clients = self.reloads.cancel_all(&mut self.fleet, &mut self.ctx);
+        self.control.answer_all(&clients, &Answer::success("upgraded\n"), &self.ctx);
+        let patience =
+            self.in_force.config.pools.iter().map(|pool| pool.pm.drain_timeout).fold(Duration::ZERO, Duration::max);
+        self.take_stop_step(phase::Event::Finish(patience));
+    }
+
+    // Stop.
+
+    /// A TERM that goes to every process also reaches a master that is draining after an upgrade, and reaches one that
+    /// has a stand-in twice.
+    fn is_term_an_echo(&self) -> bool {
+        let has_just_begun = matches!(self.phase, Phase::Draining { since, .. } if self.ctx.now - since < ECHO_TIME);
+        self.upgrade.is_replaced() || self.is_relayed_to && has_just_begun
+    }
+
+    fn stop(&mut self, event: phase::Event) {
+        if !self.phase.is_stopping() {
+            let text = if matches!(event, phase::Event::Finish(_)) { "Finishing ..." } else { "Terminating ..." };
+            self.ctx.logs.say(Level::Notice, text);
+            self.notifier.stopping();
+        }
+        // An old master that has not been told to make way must be told to stop.
+        if let Some(succession) = self.succession.as_ref().filter(|_| self.phase == Phase::Starting) {
+            succession.forward(Signal::SIGQUIT, &mut self.ctx);
+            succession.listen();
+        }
+        self.take_stop_step(event);
+    }
+
+    /// Says whether it took a step.
+    fn advance_stop(&mut self) -> bool {
+        if self.phase.deadline().is_none() {
+            return false;
+        }
+        let has_clients = matches!(self.phase, Phase::Draining { .. }) && self.fleet.pools.all().any(Pool::has_clients);
+        let anything_left = has_clients || self.fleet.has_workers_or_tasks() || self.succession.is_some();
+        self.take_stop_step(phase::Event::Tick { anything_left }) || self.fleet.release_task_pools()
+    }
+
+    fn take_stop_step(&mut self, event: phase::Event) -> bool {
+        let cause = match self.phase.on(event, self.ctx.now) {
+            None => return false,
+            Some(Action::Kill) => {
+                self.fleet.pools.change_where(|_| true, |pool| pool.kill_all(&mut self.ctx));
+                return true;
+            }
+            Some(Action::StopAccepting) => self.upgrade.cause_of_stop(),
+            Some(Action::Terminate) => {
+                self.forward(Signal::SIGINT);
+                Cause::Terminate
+            }
+        };
+        let ctx = &mut self.ctx;
+        let clients = self.reloads.cancel_all(&mut self.fleet, ctx);
+        self.control.answer_all(&clients, &Answer::failure("fpm is stopping"), ctx);
+        let closing =
+            Closing { cause, since: ctx.now, until: ctx.now + self.in_force.global().process_control_timeout };
+        self.fleet.is_stopping = true;
+        self.fleet.pools.change_where(|_| true, |pool| pool.close(closing.clone(), ctx));
+        true
+    }
+
+    /// Ends the managers, removes the files, and only then says that it has stopped.
+    fn finish(self, inheritance: &mut Inheritance) {
+        let Self { mut ctx, fleet, in_force, control, succession, start_error, .. } = self;
+        fleet.finish(&mut ctx);
+        ctx.access_feeds.close_all(&mut ctx.logs, &mut ctx.scratch);
+        if start_error.is_none() && !self.upgrade.is_replaced() {
+            ctx.logs.say(Level::Notice, "exiting, bye-bye!");
+        }
+        ctx.logs.finish();
+        inheritance.predecessor =
+            succession.zip(start_error).map(|(succession, error)| succession.hand_back(error.to_string()));
+        inheritance.notifier = self.notifier;
+        drop(in_force);
+        control.finish(&ctx);
     }
 }

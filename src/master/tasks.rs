@@ -1,169 +1,168 @@
 //! Tasks: work that one pool's scripts give to another pool. They live in memory, and each runs at most once.
 
-use std::collections::HashSet;
-use std::os::fd::{BorrowedFd, OwnedFd};
-use std::rc::Rc;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
-use serde_bytes::ByteBuf;
-use slotmap::{Key, KeyData};
+use slotmap::{Key, KeyData, SlotMap};
 
-use super::pool::Job;
-use super::{Master, TaskId, Timer, WorkerId};
-use crate::config::Kind;
+use super::budget::{Budget, Lease};
+use super::ids::{Owner, TaskId};
+use crate::event::TimerQueue;
 use crate::protocol::TaskErrorKind::{Failed, QueueFull, Refused, Timeout};
-use crate::protocol::{Payload, TaskError, TaskResult};
+use crate::protocol::{Order, Packed, Payload, TaskError, TaskResult, WorkerId};
+use crate::sys::time::Moment;
 
 /// What one request may leave uncollected in the master's memory, with each result counted as at least `TASK_COST`.
 const MAX_UNCOLLECTED: usize = 32 << 20;
 const TASK_COST: usize = 256;
-const MAX_MESSAGE: usize = 4096;
 
-/// A payload or result, counted in [`Master::parcels`] if it takes up a descriptor.
-struct Held(Payload, #[expect(dead_code, reason = "only its count matters")] Option<Rc<()>>);
-
-pub struct Task {
-    /// The payload, and then the outcome.
-    content: Result<Held, TaskError>,
-    is_done: bool,
-    submitter: Option<WorkerId>,
+/// A payload or result in the master's keeping.
+pub struct Held {
+    pub payload: Payload,
+    _descriptor: Option<[Lease; 2]>,
 }
 
-impl Task {
-    pub fn payload(&self) -> (Option<ByteBuf>, Vec<BorrowedFd<'_>>) {
-        self.content.as_ref().map(|held| held.0.split()).unwrap_or_default()
-    }
-
-    fn cost(&self) -> usize {
-        match &self.content {
-            Ok(Held(Payload::Bytes(bytes), _)) => TASK_COST + bytes.len(),
-            Ok(_) => TASK_COST,
-            Err(error) => TASK_COST + error.message.len(),
+impl Held {
+    fn new(packed: Packed, budget: &Budget) -> Result<Self, TaskError> {
+        let is_parcel = matches!(packed, Packed::Parcel(_));
+        if is_parcel && !budget.has_room_for_parcel() {
+            return Err(QueueFull.because("too many large payloads and results are waiting"));
         }
+        let payload = Payload::unpack(packed).map_err(|error| Failed.because(error))?;
+        Ok(Self { payload, _descriptor: is_parcel.then(|| [budget.descriptors.lease(), budget.parcels.lease()]) })
     }
+}
+
+/// What goes into a task pool's queue.
+pub struct Task {
+    pub id: TaskId,
+    pub input: Held,
+}
+
+/// An order that a waiting worker is to get.
+pub struct Answer {
+    pub owner: Owner,
+    pub worker: WorkerId,
+    pub order: Order,
+}
+
+#[derive(Default)]
+pub struct Tasks {
+    records: SlotMap<TaskId, Record>,
+    submitters: HashMap<WorkerId, Submitter>,
+    waits: TimerQueue<WorkerId>,
+}
+
+struct Record {
+    submitter: Option<WorkerId>,
+    outcome: Option<Result<Held, TaskError>>,
 }
 
 /// The tasks of a worker's current request.
 #[derive(Default)]
-pub struct Submitted {
+struct Submitter {
     tasks: HashSet<TaskId>,
     uncollected: usize,
-    awaited: Option<TaskId>,
+    awaited: Option<(Owner, TaskId)>,
 }
 
-impl Master {
-    fn hold(&self, bytes: Option<ByteBuf>, fds: &mut Vec<OwnedFd>) -> Result<Held, TaskError> {
-        if bytes.is_none() && Rc::strong_count(&self.parcels) > self.connection_capacity() / 4 {
-            return Err(QueueFull.because("too many large payloads and results are waiting"));
-        }
-        let counted = bytes.is_none().then(|| self.parcels.clone());
-        Payload::join(bytes, fds).map(|payload| Held(payload, counted)).map_err(|error| Failed.because(error))
+fn cost_of(outcome: &Result<Held, TaskError>) -> usize {
+    match outcome {
+        Ok(Held { payload: Payload::Bytes(bytes), .. }) => TASK_COST + bytes.len(),
+        Ok(_) => TASK_COST,
+        Err(error) => TASK_COST + error.message.len(),
+    }
+}
+
+/// The number by which a script knows a task.
+pub fn number_of(task: TaskId) -> u64 {
+    task.data().as_ffi()
+}
+
+impl Tasks {
+    pub fn is_empty(&self) -> bool {
+        self.records.is_empty()
     }
 
-    pub(super) fn submit_task(&mut self, id: WorkerId, pool: &str, payload: Option<ByteBuf>, fds: &mut Vec<OwnedFd>) {
-        let outcome = self.queue_task(id, pool, payload, fds);
-        self.answer(id, &outcome.map(|task| task.data().as_ffi()), &[]);
+    pub fn deadline(&self) -> Option<Moment> {
+        self.waits.nearest()
     }
 
-    fn queue_task(
-        &mut self,
-        id: WorkerId,
-        name: &str,
-        payload: Option<ByteBuf>,
-        fds: &mut Vec<OwnedFd>,
-    ) -> Result<TaskId, TaskError> {
-        let worker = &self.workers[id];
-        let config = &worker.recipe.config;
-        if !config.task_pools.iter().any(|allowed| allowed == name) {
-            return Err(Refused.because(format!("pool '{}' does not name this pool in task.pools", config.name)));
-        }
-        let target = self.pools_by_name.get(name).and_then(|&pool| Some((pool, self.pools.get(pool)?)));
-        let Some((pool, &Kind::Task { max_queue, .. }, waiting)) =
-            target.map(|(id, pool)| (id, &pool.config().kind, pool.queue.len()))
-        else {
-            return Err(Refused.because(format!("there is no task pool '{name}' in service")));
-        };
-        if waiting >= max_queue {
-            return Err(QueueFull.because(format!("the queue of pool '{name}' is full (task.max_queue = {max_queue})")));
-        }
-        if worker.submitted.uncollected > MAX_UNCOLLECTED {
+    pub fn submit(&mut self, worker: WorkerId, payload: Packed, budget: &Budget) -> Result<Task, TaskError> {
+        let submitter = self.submitters.entry(worker).or_default();
+        if submitter.uncollected > MAX_UNCOLLECTED {
             return Err(QueueFull.because("this request has too many results that it has not waited for"));
         }
-        let task =
-            self.tasks.insert(Task { content: Ok(self.hold(payload, fds)?), is_done: false, submitter: Some(id) });
-        self.workers[id].submitted.tasks.insert(task);
-        self.enqueue(pool, Job::Task(task), None);
-        Ok(task)
+        let input = Held::new(payload, budget)?;
+        let id = self.records.insert(Record { submitter: Some(worker), outcome: None });
+        submitter.tasks.insert(id);
+        Ok(Task { id, input })
     }
 
-    pub(super) fn await_task(&mut self, id: WorkerId, task: u64, timeout: Duration) {
-        let (task, submitted) = (KeyData::from_ffi(task).into(), &mut self.workers[id].submitted);
-        if !submitted.tasks.contains(&task) {
-            let error = Refused.because("this request has no such task, or has taken its result already");
-            return self.answer(id, &TaskResult::Err(error), &[]);
-        }
-        submitted.awaited = Some(task);
-        if self.tasks[task].is_done { self.end_wait(id) } else { self.timers.set(Timer::Await(id), self.now + timeout) }
-    }
-
-    /// Answers a worker's wait, with the task's outcome if there is one by now.
-    pub(super) fn end_wait(&mut self, id: WorkerId) {
-        self.timers.cancel(Timer::Await(id));
-        let submitted = &mut self.workers[id].submitted;
-        let Some(awaited) = submitted.awaited.take() else { return };
-        let Some(task) = self.tasks[awaited].is_done.then(|| self.tasks.remove(awaited)).flatten() else {
-            return self.answer(
-                id,
-                &TaskResult::Err(Timeout.because("timed out waiting for the task, which goes on")),
-                &[],
-            );
-        };
-        submitted.tasks.remove(&awaited);
-        submitted.uncollected -= task.cost();
-        let (bytes, fds) = task.payload();
-        self.answer(id, &task.content.as_ref().map(|_| bytes), &fds);
-    }
-
-    pub(super) fn on_task_done(&mut self, id: WorkerId, result: TaskResult, fds: &mut Vec<OwnedFd>) {
-        let worker = &mut self.workers[id];
-        let Some(Job::Task(task)) =
-            worker.job.take_if(|handed| matches!(handed.job, Job::Task(_))).map(|handed| handed.job)
+    /// Gives the answer if that need not wait.
+    pub fn wait_for(
+        &mut self,
+        owner: Owner,
+        worker: WorkerId,
+        number: u64,
+        timeout: Duration,
+        now: Moment,
+    ) -> Option<Answer> {
+        let task = KeyData::from_ffi(number).into();
+        let Some(submitter) = self.submitters.get_mut(&worker).filter(|submitter| submitter.tasks.contains(&task))
         else {
-            return;
+            let error = Refused.because("this request has no such task, or has taken its result already");
+            return Some(Answer { owner, worker, order: Order::TaskOutcome(Err(error)) });
         };
-        let pool = worker.pool;
-        let shorten = |error: TaskError| {
-            Failed.because(format!(
-                "the task failed: {}",
-                &error.message[..error.message.floor_char_boundary(MAX_MESSAGE)]
-            ))
-        };
-        let outcome = result.map_err(shorten).and_then(|bytes| self.hold(bytes, fds));
-        self.conclude_task(task, outcome);
-        self.touch(pool);
+        submitter.awaited = Some((owner, task));
+        self.waits.set(worker, now + timeout);
+        self.records.get(task)?.outcome.as_ref()?;
+        self.end_wait(worker)
     }
 
-    pub(super) fn fail_task(&mut self, id: TaskId, error: TaskError) {
-        self.conclude_task(id, Err(error));
+    /// Gives the answer for the worker that waits for the task, if one does.
+    pub fn conclude(&mut self, task: TaskId, result: TaskResult, budget: &Budget) -> Option<Answer> {
+        let record = self.records.get_mut(task)?;
+        let Some(worker) = record.submitter else {
+            self.records.remove(task);
+            return None;
+        };
+        let outcome = record.outcome.insert(result.and_then(|packed| Held::new(packed, budget)));
+        let submitter = self.submitters.get_mut(&worker)?;
+        submitter.uncollected += cost_of(outcome);
+        let is_awaited = submitter.awaited.is_some_and(|(_, awaited)| awaited == task);
+        if is_awaited { self.end_wait(worker) } else { None }
     }
 
-    fn conclude_task(&mut self, id: TaskId, outcome: Result<Held, TaskError>) {
-        let task = &mut self.tasks[id];
-        (task.content, task.is_done) = (outcome, true);
-        let Some(submitter) = task.submitter else { return drop(self.tasks.remove(id)) };
-        let submitted = &mut self.workers[submitter].submitted;
-        submitted.uncollected += task.cost();
-        if submitted.awaited == Some(id) {
-            self.end_wait(submitter);
-        }
+    /// The answer to a wait whose time is up.
+    pub fn take_overdue(&mut self, now: Moment) -> Option<Answer> {
+        let worker = self.waits.take_due(now)?;
+        self.end_wait(worker)
+    }
+
+    fn end_wait(&mut self, worker: WorkerId) -> Option<Answer> {
+        self.waits.cancel(worker);
+        let submitter = self.submitters.get_mut(&worker)?;
+        let (owner, task) = submitter.awaited.take()?;
+        let result = match self.records.get_mut(task)?.outcome.take() {
+            None => Err(Timeout.because("timed out waiting for the task, which goes on")),
+            Some(outcome) => {
+                self.records.remove(task);
+                submitter.tasks.remove(&task);
+                submitter.uncollected -= cost_of(&outcome);
+                outcome.and_then(|held| held.payload.pack().map_err(|error| Failed.because(error)))
+            }
+        };
+        Some(Answer { owner, worker, order: Order::TaskOutcome(result) })
     }
 
     /// Tasks that have not run yet still will.
-    pub(super) fn forget_tasks(&mut self, id: WorkerId) {
-        for task in std::mem::take(&mut self.workers[id].submitted).tasks {
-            self.tasks[task].submitter = None;
-            if self.tasks[task].is_done {
-                self.tasks.remove(task);
+    pub fn forget(&mut self, worker: WorkerId) {
+        self.waits.cancel(worker);
+        for task in self.submitters.remove(&worker).unwrap_or_default().tasks {
+            match self.records.get_mut(task) {
+                Some(record) if record.outcome.is_none() => record.submitter = None,
+                _ => drop(self.records.remove(task)),
             }
         }
     }

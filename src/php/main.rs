@@ -14,7 +14,7 @@ use std::process::ExitCode;
 
 use fpm::config::{Kind, Pool};
 use fpm::manager::{self, Manager};
-use fpm::protocol::{self, Channel, Launch, Lookup, Purpose};
+use fpm::protocol::{self, Launch, Lookup, ManagerLink, ManagerOrder, ManagerReport, Purpose};
 use fpm::worker::{Engine, Tracer, Worker};
 
 use self::engine::Php;
@@ -33,7 +33,7 @@ fn main() -> ExitCode {
 
 /// # Safety
 /// As for [`startup::start`].
-unsafe fn run(channel: Channel, Launch { title, name, flags, purpose }: Launch) -> Result<(), String> {
+unsafe fn run(channel: ManagerLink, Launch { title, name, flags, purpose }: Launch) -> Result<(), String> {
     let Purpose::Manage(spec) = purpose else {
         // SAFETY: the caller vouches for it.
         let php = unsafe { startup::start(&flags, None, true) }?;
@@ -55,13 +55,13 @@ unsafe fn run(channel: Channel, Launch { title, name, flags, purpose }: Launch) 
     Ok(())
 }
 
-fn answer_lookups(php: Php, channel: &Channel) {
-    while let Ok((lookup, _)) = channel.receive() {
+fn answer_lookups(php: Php, channel: &ManagerLink) {
+    while let Ok(ManagerOrder::Look(lookup)) = channel.receive() {
         let answer = match lookup {
             Lookup::Constant(name) => settings::constant(php, &name),
             Lookup::IniEntry(name) => php.php_ini_value(&name),
         };
-        let _ = channel.send(&answer, &[]);
+        let _ = channel.send(&ManagerReport::Found(answer));
     }
 }
 

@@ -6,12 +6,36 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
-use crate::config::{self, Confinement, Level, LogFormat, PhpBinary, PhpSetting};
+use super::attachment::Attachment;
+use super::channel::{Channel, decode};
+use super::claim::MASTER;
+use super::manager_spec::ManagerSpec;
+use super::payload::Packed;
+use super::slot_table::Slot;
+use crate::config::{self, Level, LogFormat};
 use crate::log::line::Frame;
 use crate::status::{ExitReason, OpcacheUse, PhpHeaders, PoolSnapshot};
 use crate::sys::time::Moment;
 
-/// The first message to a process that the master has started.
+/// How long a worker may take to exit after its last job.
+pub const EXIT_TIME: Duration = Duration::from_secs(10);
+
+pub type ToManager = Channel<ManagerOrder, ManagerReport>;
+/// A manager's end.
+pub type ManagerLink = Channel<ManagerReport, ManagerOrder>;
+pub type ToWorker = Channel<Order, Report>;
+/// A worker's end.
+pub type WorkerLink = Channel<Report, Order>;
+
+#[derive(Serialize, Deserialize)]
+pub enum ManagerOrder {
+    /// The first message to a process that the master has started.
+    Launch(Launch),
+    Spawn(Spawn),
+    /// Answered by [`ManagerReport::Found`].
+    Look(Lookup),
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct Launch {
     /// What process titles begin with: `fpm` or `php-fpm`.
@@ -39,7 +63,6 @@ pub enum Purpose {
     PrintVersion,
     PrintModules,
     PrintInfo,
-    /// Answers each [`Lookup`] with an `Option<String>`.
     Lookups,
 }
 
@@ -50,52 +73,31 @@ pub enum Lookup {
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct ManagerSpec {
-    pub key: TenantKey,
-    pub pools: Vec<String>,
-    /// Patterns of files whose change renews the tenant.
-    pub watch: Vec<String>,
-    /// The descriptor number by which ready sets know their listener. It was left open to keep it free.
-    pub listener_number: Option<i32>,
-}
-
-/// All that a manager fixes for its workers. Pools with equal keys are one tenant.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct TenantKey {
-    pub confinement: Confinement,
-    pub php: Option<PhpStart>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct PhpStart {
-    pub binary: PhpBinary,
-    pub settings: Vec<PhpSetting>,
-    /// Present when those settings name files, which a tenant may be able to write. PHP then does the rest of its
-    /// start inside the confinement and this context.
-    pub pool_context: Option<PoolContext>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct PoolContext {
-    pub chdir: Option<PathBuf>,
-    pub clear_env: bool,
-    pub env: Vec<(String, String)>,
-    pub settings: Vec<PhpSetting>,
-}
-
-/// Comes with the worker's channel, then its stdout and stderr if they are captured.
-#[derive(Serialize, Deserialize)]
 pub struct Spawn {
-    pub serial: u32,
-    pub captured: bool,
+    pub worker: WorkerId,
+    pub channel: Attachment,
+    /// Its stdout and stderr, if they are captured.
+    pub output: Option<[Attachment; 2]>,
+}
+
+/// A number that no other worker of this master has had.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct WorkerId(pub u64);
+
+impl WorkerId {
+    /// What stands for the worker in a slot that it holds.
+    pub fn holder(self) -> u32 {
+        (self.0 % u64::from(MASTER - 1)) as u32 + 1
+    }
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum ManagerReport {
     Ready(PhpFacts),
-    Spawned { serial: u32, outcome: Result<i32, i32> },
+    Spawned { worker: WorkerId, outcome: Result<i32, i32> },
     Exited { pid: i32, status: i32 },
     FilesChanged,
+    Found(Option<String>),
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -104,57 +106,80 @@ pub struct PhpFacts {
     pub headers: PhpHeaders,
 }
 
-/// A worker's first message. It comes with the scoreboard, then the access journal if the pool has an access log, then
-/// the listener, ready set and slot table if `direct`.
 #[derive(Serialize, Deserialize)]
 pub struct Assignment {
-    pub serial: u32,
+    pub worker: WorkerId,
     pub pool: config::Pool,
     pub max_requests: Option<u64>,
-    pub direct: bool,
     pub log_format: LogFormat,
     pub log_limit: Option<usize>,
+    pub scoreboard: Attachment,
+    /// Takes its lines, if the pool has an access log.
+    pub access_log: Option<Attachment>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Admission {
+    /// Reads the worker's memory, if the pool limits that.
+    pub gauge: Option<Attachment>,
+    pub direct: Option<DirectPath>,
+}
+
+/// What a worker needs to take requests without the master.
+#[derive(Serialize, Deserialize)]
+pub struct DirectPath {
+    pub listener: Attachment,
+    pub ready_set: Attachment,
+    pub slot_table: Attachment,
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum Order {
+    /// A worker's first message.
+    Assign(Box<Assignment>),
+    /// Follows [`Report::Ready`], once the worker's generation is in force.
+    Admit(Admission),
     /// Look at the scoreboard and the slot table again.
     Resume,
-    /// Comes with the connection. The master keeps its own copy until [`Report::Release`].
+    /// The master keeps its own copy of the connection until [`Report::Release`].
     Serve {
+        connection: Attachment,
         bytes: ByteBuf,
         since: Moment,
     },
     Task {
-        payload: Option<ByteBuf>,
+        payload: Packed,
         since: Moment,
     },
+    // The rest answer the reports that name them.
+    Adopted(Adoption),
+    Copy(Attachment),
+    Status(Box<PoolSnapshot>),
+    Submitted(Result<u64, TaskError>),
+    TaskOutcome(TaskResult),
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum Report {
-    /// The worker has booted. Answered by its memory gauge, if there is one, with `()`.
+    /// The worker has booted.
     Ready,
     Idle,
     /// Gives back a connection that the master has a copy of: the one in this slot, or the one it handed over.
     Release {
-        slot: Option<u64>,
+        slot: Option<Slot>,
         disposition: Disposition,
     },
-    /// Comes with a connection that the worker accepted. Answered by an [`Adoption`].
+    /// Offers a connection that the worker accepted. Answered by [`Order::Adopted`].
     Adopt {
+        connection: Attachment,
         disposition: Disposition,
         has_spoken: bool,
     },
-    /// Asks for a copy of the connection in a slot. Answered by `()`, with the copy unless it has ended.
-    Fetch {
-        slot: u64,
-    },
+    /// Asks for the connection in a slot. Answered by [`Order::Copy`], which is empty if that has ended.
+    Fetch(Slot),
     /// Asks that a slot's input wake nobody until it is released, because a large body is coming.
-    Mute {
-        slot: u64,
-    },
-    /// Answered by a [`Status`].
+    Mute(Slot),
+    /// Answered by [`Order::Status`].
     Status,
     Log {
         level: Level,
@@ -183,12 +208,12 @@ pub enum Report {
         /// Whether the worker runs cached code, which keeps the restart waiting.
         is_used: bool,
     },
-    /// Answered by a `Result<u64, TaskError>`.
+    /// Answered by [`Order::Submitted`].
     Submit {
         pool: String,
-        payload: Option<ByteBuf>,
+        payload: Packed,
     },
-    /// Answered by a [`TaskResult`].
+    /// Answered by [`Order::TaskOutcome`].
     Await {
         id: u64,
         timeout: Duration,
@@ -214,7 +239,7 @@ impl Frames {
     }
 
     pub fn decode(&self) -> Vec<Frame> {
-        (self.0.len() <= Self::MAX_BYTES).then(|| super::decode(&self.0).ok()).flatten().unwrap_or_default()
+        (self.0.len() <= Self::MAX_BYTES).then(|| decode(&self.0).ok()).flatten().unwrap_or_default()
     }
 }
 
@@ -232,13 +257,11 @@ pub enum Disposition {
 
 #[derive(Serialize, Deserialize)]
 pub enum Adoption {
-    Taken { slot: Option<u64> },
+    Taken(Option<Slot>),
     Refused,
 }
 
-pub type Status = Box<PoolSnapshot>;
-
-pub type TaskResult = Result<Option<ByteBuf>, TaskError>;
+pub type TaskResult = Result<Packed, TaskError>;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TaskError {

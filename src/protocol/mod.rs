@@ -1,14 +1,22 @@
 //! How the master, managers and workers talk: messages on channels, and state in shared memory.
 //!
-//! Both ends are always of one build, so none of this is a stable format.
+//! Both ends are of one build, so none of this is a stable format but [`handover`].
 
+mod attachment;
 mod channel;
+pub mod claim;
+pub mod handover;
+mod manager_spec;
 mod message;
+mod payload;
 pub mod scoreboard;
 pub mod slot_table;
 
-pub use channel::{Channel, Payload, decode};
+pub use attachment::Attachment;
+pub use channel::{Channel, NoMessage, decode};
+pub use manager_spec::{ManagerSpec, PhpStart, PoolContext, TenantKey};
 pub use message::*;
+pub use payload::{Packed, Payload};
 
 /// A digest of the source that this binary was built from.
 pub const BUILD: &str = env!("FPM_BUILD");

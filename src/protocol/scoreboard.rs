@@ -4,21 +4,11 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::time::Duration;
 
+use super::claim::{AvailabilityWord, RequestWord};
 use crate::fastcgi::Failure;
 use crate::shareable;
 use crate::status::{BUCKET_BOUNDS, Histogram, Stage, Totals};
 use crate::sys::time::{CpuTime, Moment};
-
-/// Who decides what the worker does next. Leaving a waiting state takes a compare-and-swap, so that a worker never
-/// has a request from the master and another from the ready set.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Availability {
-    /// The master has sent an order, or will.
-    Claimed,
-    Busy,
-    OnReadySet,
-    OnChannel,
-}
 
 /// How far the reply on the worker's current connection has come.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -29,13 +19,12 @@ pub enum Reply {
     Ended,
 }
 
-const EXPIRED: u64 = u64::MAX;
 /// The worker has counted and logged its request, so the master need not if it dies now.
 pub const COUNTED: u32 = 1;
 
 shareable! {
     pub struct Scoreboard {
-        availability: AtomicU32,
+        pub availability: AvailabilityWord,
         reply: AtomicU32,
         retire: AtomicU32,
         /// Set by the master to keep the worker off the ready set.
@@ -47,8 +36,9 @@ shareable! {
         pub signal_thread: AtomicU32,
         /// The number of the request that must end, above the status to answer it with.
         expiry: AtomicU64,
-        /// The number of the running request; 0 for none.
-        running: AtomicU64,
+        pub request: RequestWord,
+        /// The slot that the worker last went to claim.
+        pub slot: AtomicU64,
         finishing: AtomicU32,
         pub request_id: AtomicU32,
         pub asked_to_keep: AtomicU32,
@@ -63,9 +53,9 @@ shareable! {
         /// The status of a reply that ended before its request did, or `COUNTED`; 0 until either.
         pub outcome: AtomicU32,
         pub requests: AtomicU64,
-        pub busy_nanos: AtomicU64,
-        pub samples: AtomicU64,
-        pub sample_nanos: AtomicU64,
+        samples: AtomicU64,
+        sampled_cpu: AtomicU64,
+        sampled_cost: AtomicU64,
         pub started: AtomicU64,
         pub ended: AtomicU64,
         pub content_length: AtomicU64,
@@ -84,27 +74,6 @@ shareable! {
 }
 
 impl Scoreboard {
-    pub fn availability(&self) -> Availability {
-        match self.availability.load(SeqCst) {
-            0 => Availability::Claimed,
-            2 => Availability::OnReadySet,
-            3 => Availability::OnChannel,
-            _ => Availability::Busy,
-        }
-    }
-
-    pub fn is_waiting(&self) -> bool {
-        matches!(self.availability(), Availability::OnReadySet | Availability::OnChannel)
-    }
-
-    pub fn set_availability(&self, availability: Availability) {
-        self.availability.store(availability as u32, SeqCst);
-    }
-
-    pub fn change_availability(&self, from: Availability, to: Availability) -> bool {
-        self.availability.compare_exchange(from as u32, to as u32, SeqCst, SeqCst).is_ok()
-    }
-
     pub fn reply(&self) -> Reply {
         match self.reply.load(Acquire) {
             0 => Reply::NoRequest,
@@ -159,7 +128,7 @@ impl Scoreboard {
     /// Carries out an order of expiry, unless its request has ended meanwhile.
     pub fn take_expiry(&self) -> Option<Failure> {
         let order = self.expiry.swap(0, SeqCst);
-        let won = order != 0 && self.running.compare_exchange(order >> 16, EXPIRED, SeqCst, SeqCst).is_ok();
+        let won = order != 0 && self.request.expire(order >> 16);
         won.then(|| Failure::from_status(order as u16).unwrap_or(Failure::BadGateway))
     }
 
@@ -168,35 +137,34 @@ impl Scoreboard {
         self.started.store(now.0, Relaxed);
         self.finishing.store(0, Relaxed);
         self.outcome.store(0, Relaxed);
-        self.running.store(number, Release);
+        self.request.begin(number);
     }
 
-    /// Tells the master what a request costs: its CPU time, or if it blocked, enough to outweigh many that did not.
     pub fn add_sample(&self, cpu: CpuTime, duration: Duration) {
-        let cost = if cpu.waits == 0 { cpu.user + cpu.system } else { duration + Duration::from_millis(5) };
+        let used = cpu.user + cpu.system;
         add(&self.samples, 1);
-        add(&self.sample_nanos, cost.as_nanos() as u64);
+        add(&self.sampled_cpu, used.as_nanos() as u64);
+        add(&self.sampled_cost, if cpu.waits == 0 { used } else { used.max(duration) }.as_nanos() as u64);
+    }
+
+    pub fn work(&self) -> Work {
+        let counters = [&self.requests, &self.samples, &self.sampled_cpu, &self.sampled_cost];
+        let [requests, samples, cpu_nanos, cost_nanos] = counters.map(|counter| counter.load(Relaxed));
+        Work { requests, samples, cpu_nanos, cost_nanos }
     }
 
     pub fn mark_finishing(&self) {
         self.finishing.store(1, Relaxed);
     }
 
-    /// False if the request expired first.
-    pub fn end(&self, now: Moment) -> bool {
+    pub fn end(&self, now: Moment) {
         self.ended.store(now.0, Relaxed);
-        add(&self.busy_nanos, now.0.saturating_sub(self.started.load(Relaxed)));
-        self.running.fetch_update(SeqCst, SeqCst, |number| (number != EXPIRED).then_some(0)).is_ok()
+        self.request.end();
     }
 
     /// The running request's number and start.
     pub fn running(&self) -> Option<(u64, Moment)> {
-        let number = self.running.load(Acquire);
-        (number != 0).then(|| (number, Moment(self.started.load(Relaxed))))
-    }
-
-    pub fn has_expired(&self) -> bool {
-        self.running.load(Acquire) == EXPIRED
+        Some((self.request.number()?, Moment(self.started.load(Relaxed))))
     }
 
     pub fn stage(&self) -> Stage {
@@ -224,6 +192,35 @@ impl Scoreboard {
         accumulate(&mut totals.replies, &self.replies);
         self.waiting.add_to(&mut totals.waiting);
         self.running_time.add_to(&mut totals.running);
+    }
+}
+
+/// Counts of requests, and what a sample of them took. They wrap, so only differences mean anything.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Work {
+    pub requests: u64,
+    pub samples: u64,
+    pub cpu_nanos: u64,
+    /// The CPU time of those that never blocked, and the whole time of the others.
+    pub cost_nanos: u64,
+}
+
+impl Work {
+    fn combine(self, other: Self, operation: fn(u64, u64) -> u64) -> Self {
+        Self {
+            requests: operation(self.requests, other.requests),
+            samples: operation(self.samples, other.samples),
+            cpu_nanos: operation(self.cpu_nanos, other.cpu_nanos),
+            cost_nanos: operation(self.cost_nanos, other.cost_nanos),
+        }
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        self.combine(other, u64::wrapping_add)
+    }
+
+    pub fn since(self, earlier: Self) -> Self {
+        self.combine(earlier, u64::wrapping_sub)
     }
 }
 
@@ -330,11 +327,11 @@ mod tests {
         let (scoreboard, _) = Shared::<Scoreboard>::create().unwrap();
         scoreboard.begin(Moment(1));
         scoreboard.order_expiry(1, Failure::Timeout);
-        assert!(scoreboard.end(Moment(2)));
+        scoreboard.end(Moment(2));
         scoreboard.begin(Moment(3));
         assert_eq!(scoreboard.take_expiry(), None);
         scoreboard.order_expiry(2, Failure::Timeout);
         assert_eq!(scoreboard.take_expiry(), Some(Failure::Timeout));
-        assert!(!scoreboard.end(Moment(4)));
+        assert!(!scoreboard.request.seal());
     }
 }

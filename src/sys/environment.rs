@@ -13,7 +13,7 @@ pub fn clear() {
 pub fn set(name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) {
     thread::assert_alone();
     if let (Ok(name), Ok(value)) = (CString::new(name.as_ref().as_bytes()), CString::new(value.as_ref().as_bytes())) {
-        // SAFETY: both are C strings, and no other thread reads the environment.
+        // SAFETY: both are C strings, and no other thread of ours reads the environment.
         unsafe { libc::setenv(name.as_ptr(), value.as_ptr(), 1) };
     }
 }
@@ -21,7 +21,7 @@ pub fn set(name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) {
 pub fn remove(name: impl AsRef<OsStr>) {
     thread::assert_alone();
     if let Ok(name) = CString::new(name.as_ref().as_bytes()) {
-        // SAFETY: it is a C string, and no other thread reads the environment.
+        // SAFETY: it is a C string, and no other thread of ours reads the environment.
         unsafe { libc::unsetenv(name.as_ptr()) };
     }
 }

@@ -7,10 +7,13 @@ use std::ops::Deref;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::FileExt;
 use std::ptr::NonNull;
+pub use std::sync::atomic::{AtomicU32, AtomicU64};
 
 #[cfg(target_os = "linux")]
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
+
+use super::socket::SharedFd;
 
 /// A type that stays valid whatever another process writes over it.
 ///
@@ -19,9 +22,9 @@ use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 pub unsafe trait Shareable: Sync {}
 
 // SAFETY: an atomic integer.
-unsafe impl Shareable for std::sync::atomic::AtomicU32 {}
+unsafe impl Shareable for AtomicU32 {}
 // SAFETY: an atomic integer.
-unsafe impl Shareable for std::sync::atomic::AtomicU64 {}
+unsafe impl Shareable for AtomicU64 {}
 // SAFETY: an array adds nothing to its elements.
 unsafe impl<T: Shareable, const N: usize> Shareable for [T; N] {}
 
@@ -114,13 +117,12 @@ impl Parcel {
     }
 
     /// Accepts only sealed memory: reading any other file could block.
-    pub fn receive(fd: OwnedFd, limit: usize) -> io::Result<Self> {
+    pub fn receive(fd: SharedFd, limit: usize) -> io::Result<Self> {
         #[cfg(target_os = "linux")]
         if !fcntl(&fd, FcntlArg::F_GET_SEALS).is_ok_and(|seals| seals & libc::F_SEAL_GROW != 0) {
-            super::socket::close_untrusted(fd);
             return Err(io::Error::other("a descriptor is not sealed memory"));
         }
-        let file = File::from(fd);
+        let file = File::from(fd.into_owned()?);
         match usize::try_from(file.metadata()?.len()) {
             Ok(length) if length <= limit => Ok(Self { file, length }),
             _ => Err(io::Error::other(format!("a message is larger than {limit} bytes"))),

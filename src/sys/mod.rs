@@ -1,10 +1,12 @@
 //! System calls behind safe functions. With `php`, the home of `unsafe`.
 #![allow(unsafe_code)]
 
+pub mod child;
 pub mod confine;
 #[cfg(target_os = "linux")]
 pub mod cpu_limit;
 pub mod crash;
+pub mod disk;
 pub mod environment;
 pub mod fd;
 pub mod group;

@@ -170,3 +170,18 @@ pub fn pin(path: &Path) -> Option<(OwnedFd, PathBuf)> {
     let name = PathBuf::from(format!("/proc/self/fd/{}", handle.as_raw_fd()));
     name.exists().then_some((handle, name))
 }
+
+/// Opens a log. Containers name another process's descriptor as one.
+pub fn open_to_append(path: &Path) -> io::Result<File> {
+    let location = Location::find(path, true)?;
+    match location.descriptor {
+        Some((pid, number)) => open_anew(pid, number),
+        None => location.open(OFlag::O_WRONLY | OFlag::O_APPEND, 0o600),
+    }
+}
+
+/// Opens a process's descriptor for appending, with flags of our own.
+pub fn open_anew(process: impl std::fmt::Display, number: i32) -> io::Result<File> {
+    let flags = OFlag::O_WRONLY | OFlag::O_APPEND | OFlag::O_NONBLOCK | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
+    Ok(open(format!("/proc/{process}/fd/{number}").as_str(), flags, Mode::empty())?.into())
+}

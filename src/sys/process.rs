@@ -4,23 +4,22 @@ use std::convert::Infallible;
 use std::ffi::{CString, OsStr};
 use std::fs::File;
 use std::io;
-#[cfg(target_os = "linux")]
-use std::os::fd::{AsRawFd, FromRawFd};
-use std::os::fd::{OwnedFd, RawFd};
+use std::os::fd::RawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::ExitStatus;
 
-use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill};
+use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use nix::unistd::{ForkResult, Pid};
 
-use super::{Context, fd, group, signal, thread};
+use super::{Context, fd, signal, thread};
 
 /// Forks, and returns the child's pid in the parent. Panics in a process that has a second thread.
 pub fn fork() -> io::Result<Option<i32>> {
     thread::assert_alone();
-    // SAFETY: there is one thread, so the child inherits no held lock.
+    // SAFETY: no thread of ours can hold a lock that the child needs. One that a PHP extension has started must bear a
+    // fork, as it must under php-fpm.
     Ok(match unsafe { nix::unistd::fork() }? {
         ForkResult::Parent { child } => Some(child.as_raw()),
         ForkResult::Child => None,
@@ -167,93 +166,4 @@ pub fn end_with_parent(command: &mut std::process::Command) {
     };
     // SAFETY: it makes one system call, and allocates nothing.
     unsafe { std::os::unix::process::CommandExt::pre_exec(command, arrange) };
-}
-
-/// A process that can be signalled without the risk that its pid has passed to another.
-pub struct Process {
-    pub pid: i32,
-    pidfd: Option<OwnedFd>,
-}
-
-impl Process {
-    /// For a child of this process that has not been reaped.
-    pub fn own_child(pid: i32) -> Self {
-        Self { pid, pidfd: None }
-    }
-
-    /// For a child that must stay safe to signal after it has been reaped.
-    #[cfg(target_os = "linux")]
-    pub fn hold(pid: i32) -> io::Result<Self> {
-        // SAFETY: a plain system call, whose result is a new descriptor.
-        let pidfd =
-            unsafe { OwnedFd::from_raw_fd(super::check(libc::syscall(libc::SYS_pidfd_open, pid, 0))? as RawFd) };
-        Ok(Self { pid, pidfd: Some(pidfd) })
-    }
-
-    #[cfg(not(target_os = "linux"))]
-    pub fn hold(pid: i32) -> io::Result<Self> {
-        Ok(Self::own_child(pid))
-    }
-
-    /// Holds on to `pid` if it really is a child of `parent`.
-    #[cfg(target_os = "linux")]
-    pub fn child_of(parent: i32, pid: i32) -> io::Result<Self> {
-        let process = Self::hold(pid)?;
-        // The pidfd's entry gives the pid as /proc numbers it, which differs if that belongs to an outer namespace.
-        let seen_as =
-            field(&format!("/proc/self/fdinfo/{}", process.pidfd.as_ref().map_or(-1, AsRawFd::as_raw_fd)), "Pid:")?;
-        let parent_seen_as = field(&format!("/proc/{seen_as}/status"), "PPid:")?;
-        let actual_parent = field(&format!("/proc/{parent_seen_as}/status"), "NSpid:")?;
-        // Still being there shows that the pid did not change hands while /proc was read.
-        if actual_parent == parent && process.signal(None) { Ok(process) } else { Err(nix::Error::ESRCH.into()) }
-    }
-
-    /// Without pidfds the session stands in for the parent: a manager leads one, and only its descendants are in it.
-    #[cfg(not(target_os = "linux"))]
-    pub fn child_of(parent: i32, pid: i32) -> io::Result<Self> {
-        let related = pid > 1 && pid != parent && nix::unistd::getsid(Some(Pid::from_raw(pid)))?.as_raw() == parent;
-        if related { Ok(Self { pid, pidfd: None }) } else { Err(nix::Error::ESRCH.into()) }
-    }
-
-    pub fn signal(&self, signal: impl Into<Option<Signal>>) -> bool {
-        let signal = signal.into();
-        match &self.pidfd {
-            #[cfg(target_os = "linux")]
-            Some(pidfd) => {
-                let number = signal.map_or(0, |signal| signal as i32);
-                // SAFETY: a plain system call, with no siginfo.
-                unsafe { libc::syscall(libc::SYS_pidfd_send_signal, pidfd.as_raw_fd(), number, 0, 0) == 0 }
-            }
-            _ => kill(Pid::from_raw(self.pid), signal).is_ok(),
-        }
-    }
-
-    /// Signals one thread. The kernel refuses an id that belongs to another process.
-    pub fn signal_thread(&self, thread: i32, signal: Signal) {
-        if self.signal(None) {
-            #[cfg(target_os = "linux")]
-            // SAFETY: a plain system call.
-            let _ = unsafe { libc::syscall(libc::SYS_tgkill, self.pid, thread, signal as i32) };
-            // Other kernels prefer the thread that waits for the signal.
-            #[cfg(not(target_os = "linux"))]
-            let _ = (thread, self.signal(signal));
-        }
-    }
-
-    /// Signals a worker and its request's subprocesses. Its pid is safe to use while the process exists.
-    pub fn signal_group(&self, signal: Signal) {
-        if self.signal(None) {
-            group::signal_group_of(self.pid, signal);
-            self.signal(signal);
-        }
-    }
-}
-
-/// The last number on the line of a /proc file that starts with `name`.
-#[cfg(target_os = "linux")]
-fn field(path: &str, name: &str) -> io::Result<i32> {
-    let text = std::fs::read(path)?;
-    let line = text.split(|&byte| byte == b'\n').find(|line| line.starts_with(name.as_bytes()));
-    let number = line.and_then(|line| str::from_utf8(line).ok()?.split_whitespace().last()?.parse().ok());
-    number.ok_or_else(|| nix::Error::ESRCH.into())
 }

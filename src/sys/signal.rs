@@ -78,10 +78,20 @@ extern "C" fn on_outside_signal(number: i32) {
     if owns_handlers() { send_to_thread(&SIGNAL_THREAD, number) } else { take_default_action(number) }
 }
 
-/// Makes `signal` interrupt a system call and do nothing else.
-pub fn only_interrupt(signal: Signal) {
+/// Makes `signal` do nothing. A system call goes on after it, unless it is one that never restarts, such as a close
+/// that lingers.
+pub fn disarm(signal: Signal) {
     // SAFETY: the handler does nothing.
-    unsafe { install(signal, SigHandler::Handler(do_nothing), SaFlags::empty()) };
+    unsafe { install(signal, SigHandler::Handler(do_nothing), SaFlags::SA_RESTART) };
+}
+
+/// Runs `call` so that the ticks of [`interrupt_every`] end any wait in it.
+pub fn interruptible<T>(call: impl FnOnce() -> T) -> T {
+    // SAFETY: the handler does nothing.
+    unsafe { install(Signal::SIGALRM, SigHandler::Handler(do_nothing), SaFlags::empty()) };
+    let result = call();
+    disarm(Signal::SIGALRM);
+    result
 }
 
 /// The default action for every signal but SIGPIPE, and none blocked but those from outside.
@@ -158,7 +168,7 @@ pub fn shield_from_outside(may_be_taken: bool) -> SigSet {
     SigSet::from_iter(ours).thread_swap_mask(SigmaskHow::SIG_BLOCK).unwrap_or(SigSet::empty())
 }
 
-/// Has SIGALRM interrupt whatever call this process is in, at this interval. Zero turns that off.
+/// Has SIGALRM come at this interval. Zero turns that off.
 pub fn interrupt_every(interval: Duration) {
     let every = libc::timeval { tv_sec: interval.as_secs() as _, tv_usec: interval.subsec_micros() as _ };
     let timer = libc::itimerval { it_interval: every, it_value: every };

@@ -3,6 +3,7 @@
 use std::io::{self, IoSlice};
 use std::net::IpAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::sync::Arc;
 use std::time::Duration;
 
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
@@ -120,9 +121,36 @@ pub fn shutdown(socket: impl AsFd, how: std::net::Shutdown) {
     let _ = SockRef::from(&socket).shutdown(how);
 }
 
-/// Closes a descriptor that a tenant has held, which may have set `SO_LINGER` to make the close block.
-pub fn close_untrusted(fd: OwnedFd) {
-    let _ = SockRef::from(&fd).set_linger(None);
+/// A descriptor with several owners, which a tenant may have held. So `SO_LINGER` is turned off before the close,
+/// which it could make block.
+#[derive(Clone)]
+pub struct SharedFd(Option<Arc<OwnedFd>>);
+
+impl SharedFd {
+    pub fn into_owned(mut self) -> io::Result<OwnedFd> {
+        let shared = self.0.take().expect("only this and the drop take it");
+        Arc::try_unwrap(shared).or_else(|shared| shared.try_clone())
+    }
+}
+
+impl From<OwnedFd> for SharedFd {
+    fn from(fd: OwnedFd) -> Self {
+        Self(Some(Arc::new(fd)))
+    }
+}
+
+impl AsFd for SharedFd {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_ref().expect("it is there until the end").as_fd()
+    }
+}
+
+impl Drop for SharedFd {
+    fn drop(&mut self) {
+        if let Some(last) = self.0.take().and_then(Arc::into_inner) {
+            let _ = SockRef::from(&last).set_linger(None);
+        }
+    }
 }
 
 pub fn is_stream(fd: impl AsFd) -> bool {
@@ -135,13 +163,15 @@ pub fn has_input(socket: impl AsFd) -> bool {
     nix::sys::socket::recv(socket.as_fd().as_raw_fd(), &mut [0], flags) != Err(nix::Error::EAGAIN)
 }
 
-/// Whether some holder has called shutdown(2) on a listener, which is then of no more use.
-pub fn is_shut_down(listener: impl AsFd) -> bool {
-    #[cfg(target_os = "linux")]
-    const CLOSED: i16 = libc::POLLRDHUP;
-    #[cfg(not(target_os = "linux"))]
-    const CLOSED: i16 = libc::POLLHUP;
-    super::fd::wait(listener, super::fd::PollFlags::from_bits_retain(CLOSED), Some(Duration::ZERO))
+/// The event of poll(2) for a socket that will bring no more input.
+#[cfg(target_os = "linux")]
+const CLOSED: i16 = libc::POLLRDHUP;
+#[cfg(not(target_os = "linux"))]
+const CLOSED: i16 = libc::POLLHUP;
+
+/// Whether a connection's peer has closed it, or some holder has called shutdown(2) on a listener.
+pub fn is_shut_down(socket: impl AsFd) -> bool {
+    super::fd::wait(socket, super::fd::PollFlags::from_bits_retain(CLOSED), Some(Duration::ZERO))
 }
 
 /// The backlog that the kernel really gave a TCP listener.

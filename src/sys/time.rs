@@ -19,6 +19,16 @@ impl Moment {
         Self(time.num_nanoseconds() as u64)
     }
 
+    /// A deadline that lets the loop wait for descriptors once first.
+    pub fn just_after(self) -> Self {
+        self + Duration::from_nanos(1)
+    }
+
+    /// The next multiple of `step`.
+    pub fn rounded_up(self, step: Duration) -> Self {
+        Self(self.0.next_multiple_of(step.as_nanos() as u64))
+    }
+
     pub fn wall_time(self) -> SystemTime {
         SystemTime::now() - (Self::now() - self)
     }

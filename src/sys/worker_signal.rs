@@ -57,10 +57,21 @@ pub fn reset() {
     signal::catch_outside_signals();
 }
 
+fn is_any_pending(signals: &SigSet) -> bool {
+    let mut pending = *SigSet::empty().as_ref();
+    // SAFETY: the pointer is to a live set, which is valid before and after.
+    let pending = unsafe {
+        libc::sigpending(&mut pending);
+        SigSet::from_sigset_t_unchecked(pending)
+    };
+    signals.iter().any(|signal| pending.contains(signal))
+}
+
 /// Starts the thread that takes [`ATTENTION`] and the signals from outside, and gives its id for the kernel.
 ///
-/// `handle` is also called once at the start, with [`ATTENTION`], and with SIGHUP when the parent has died.
-pub fn start_thread(mut handle: impl FnMut(Signal) + Send + 'static) -> io::Result<i32> {
+/// `handle` is also called once at the start, with [`ATTENTION`], and with SIGHUP when the parent has died. It may
+/// give a pause, after which it is called again even without a signal.
+pub fn start_thread(mut handle: impl FnMut(Signal) -> Option<Duration> + Send + 'static) -> io::Result<i32> {
     extern "C" fn note_fork() {
         IS_FORKED_CHILD.store(true, SeqCst);
     }
@@ -77,7 +88,12 @@ pub fn start_thread(mut handle: impl FnMut(Signal) + Send + 'static) -> io::Resu
         let awaited = SigSet::from_iter(FROM_OUTSIDE) | ATTENTION;
         let mut signal = ATTENTION;
         loop {
-            handle(signal);
+            if let Some(pause) = handle(signal) {
+                std::thread::sleep(pause);
+                if !is_any_pending(&awaited) {
+                    let _ = raise(ATTENTION);
+                }
+            }
             signal = awaited.wait().unwrap_or(ATTENTION);
             #[cfg(target_os = "linux")]
             super::cpu_limit::tick();

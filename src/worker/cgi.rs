@@ -62,19 +62,23 @@ pub fn serve(worker: &mut Worker) {
                     running.wait();
                 }
             }
-            Err((status, complaint)) => relay::refuse(&mut worker.exchange, status, &complaint),
+            Err(Refusal { status, complaint }) => relay::refuse(&mut worker.exchange, status, &complaint),
         }
     }
 }
 
-/// An error is the status to reply with, and the complaint.
-fn start(worker: &mut Worker) -> Result<Child, (&'static str, String)> {
+struct Refusal {
+    status: &'static str,
+    complaint: String,
+}
+
+fn start(worker: &mut Worker) -> Result<Child, Refusal> {
     const NOT_FOUND: &str = "404 Not Found";
     const FORBIDDEN: &str = "403 Forbidden";
     let params = &mut worker.exchange.params;
-    let path = find(params).ok_or((NOT_FOUND, "Primary script unknown".into()))?;
+    let path = find(params).ok_or(Refusal { status: NOT_FOUND, complaint: "Primary script unknown".into() })?;
     script::check_extension(&worker.pool.limit_extensions, path.as_os_str().as_bytes())
-        .map_err(|why| (FORBIDDEN, why))?;
+        .map_err(|complaint| Refusal { status: FORBIDDEN, complaint })?;
 
     let mut command = Command::new(&path);
     let passed = params.iter().filter(|(name, _)| may_pass(name, &worker.pool.env));
@@ -89,7 +93,7 @@ fn start(worker: &mut Worker) -> Result<Child, (&'static str, String)> {
         command.spawn().and_then(|child| child.stdin.as_ref().map_or(Ok(()), fd::set_nonblocking).map(|()| child));
     child.map_err(|error| {
         let status = if error.kind() == io::ErrorKind::PermissionDenied { FORBIDDEN } else { "502 Bad Gateway" };
-        (status, format!("cannot run {}: {}", path.display(), sys::describe(&error)))
+        Refusal { status, complaint: format!("cannot run {}: {}", path.display(), sys::describe(&error)) }
     })
 }
 
@@ -111,7 +115,9 @@ fn find(params: &mut Params) -> Option<PathBuf> {
     if let (None, Some(tail), false) = (params.get(b"PATH_INFO"), named.strip_prefix(&path[..]), path.is_empty()) {
         let name = params.get(b"SCRIPT_NAME").and_then(|name| name.strip_suffix(tail)).map(<[u8]>::to_vec);
         params.set(b"PATH_INFO", tail);
-        name.inspect(|name| params.set(b"SCRIPT_NAME", name));
+        if let Some(name) = name {
+            params.set(b"SCRIPT_NAME", &name);
+        }
     }
     std::path::absolute(as_path(&path)).ok()
 }

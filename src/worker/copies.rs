@@ -23,16 +23,23 @@ pub struct Copies {
     unswept: usize,
 }
 
+/// How many copies can live above `FIRST_HIGH`, if that is worth it.
+fn high_room() -> Option<usize> {
+    Some(fd::limits().1.saturating_sub(FIRST_HIGH as u64 + 2).min(SLOTS as u64) as usize)
+        .filter(|&room| room >= FIRST_ROOM)
+}
+
+/// Growing the descriptor table takes milliseconds once a process has a second thread, so this comes before.
+pub fn make_room(any_fd: impl AsFd) {
+    if high_room().is_some() {
+        copy_above(any_fd, FIRST_HIGH + FIRST_ROOM as RawFd);
+    }
+}
+
 impl Copies {
-    pub fn new(any_fd: impl AsFd) -> Self {
-        let (soft, hard) = fd::limits();
-        let high_room = hard.saturating_sub(FIRST_HIGH as u64 + 2).min(SLOTS as u64) as usize;
-        let high = high_room >= FIRST_ROOM;
-        if high {
-            // Growing the descriptor table takes milliseconds once a process has a second thread.
-            copy_above(any_fd, FIRST_HIGH + FIRST_ROOM as RawFd);
-        }
-        let capacity = if high { high_room } else { (soft as usize / 8).max(1) };
+    pub fn new() -> Self {
+        let high = high_room().is_some();
+        let capacity = high_room().unwrap_or_else(|| (fd::limits().0 as usize / 8).max(1));
         Self { entries: Vec::new(), capacity, high, endings_seen: 0, unswept: 0 }
     }
 

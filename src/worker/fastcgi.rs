@@ -23,7 +23,7 @@ const ID: u16 = 1;
 /// A program that lives this long counts as started, even if it does not answer GET_VALUES.
 const START_TIME: Duration = Duration::from_secs(3);
 const STOP_TIME: Duration = Duration::from_secs(2);
-const GLANCE: Duration = Duration::from_millis(2);
+const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 pub fn serve(worker: &mut Worker, command: &[String]) -> Result<(), String> {
     let mut backend = Backend::start(command)?;
@@ -46,7 +46,7 @@ pub fn serve(worker: &mut Worker, command: &[String]) -> Result<(), String> {
         if outcome == Outcome::Failed {
             exchange.fail();
             worker.finish_early();
-            if let Some(status) = call.backend.wait_for_exit(10 * GLANCE) {
+            if let Some(status) = call.backend.wait_for_exit(10 * POLL_INTERVAL) {
                 return Err(format!("{} exited {} during a request", command[0], process::describe_exit(status)));
             }
             // Closing the connection first would let it take half a body for the whole.
@@ -116,7 +116,7 @@ impl<'a> Backend<'a> {
         let (stream, deadline, mut question) = (self.connect()?, Moment::now() + START_TIME, Vec::new());
         record::put(&mut question, record::GET_VALUES, 0, b"\x0f\0FCGI_MPXS_CONNS");
         let _ = socket::send(&stream, &question);
-        while !wait_readable(&stream, Some(5 * GLANCE)) && Moment::now() < deadline {
+        while !wait_readable(&stream, Some(5 * POLL_INTERVAL)) && Moment::now() < deadline {
             if let Ok(Some(status)) = self.child.try_wait() {
                 return Err(format!(
                     "{} exited {} before it took a request",
@@ -132,7 +132,7 @@ impl<'a> Backend<'a> {
     fn wait_for_exit(&mut self, patience: Duration) -> Option<ExitStatus> {
         let deadline = Moment::now() + patience;
         while matches!(self.child.try_wait(), Ok(None)) && Moment::now() < deadline {
-            std::thread::sleep(GLANCE);
+            std::thread::sleep(POLL_INTERVAL);
         }
         self.child.try_wait().ok()?
     }

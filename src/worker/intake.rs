@@ -2,8 +2,8 @@
 
 use std::io::{self, Write};
 use std::net::Shutdown;
-use std::os::fd::{AsFd, OwnedFd};
-use std::sync::atomic::Ordering::SeqCst;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
 use serde_bytes::ByteBuf;
@@ -14,9 +14,9 @@ use super::{Job, Worker};
 use crate::config::Level;
 use crate::fastcgi::BodyLength;
 use crate::log::Throttle;
-use crate::protocol::scoreboard::Availability;
+use crate::protocol::claim::Availability;
 use crate::protocol::slot_table::{Slot, SlotTable};
-use crate::protocol::{Adoption, Disposition, Order, Payload, Report};
+use crate::protocol::{Adoption, Attachment, DirectPath, Disposition, Order, Payload, Report};
 use crate::status::ExitReason;
 use crate::sys::memory::Shared;
 use crate::sys::ready_set::{Ready, ReadySet};
@@ -28,6 +28,8 @@ use crate::sys::{self, socket, worker_signal};
 const PRIVATE_TIME: Duration = Duration::from_millis(2);
 /// How long a worker waits for the rest of a head that the master has no room for.
 const REFUSED_TIME: Duration = Duration::from_millis(250);
+/// The pause after an accept that failed because the system is short of something.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 /// After this many requests in a row, a connection goes to the back of the line.
 const LONGEST_STREAK: u32 = 16;
@@ -43,20 +45,15 @@ pub struct Direct {
 }
 
 impl Direct {
-    pub fn new(place: OwnedFd, listener: OwnedFd, set: OwnedFd, table: OwnedFd) -> io::Result<Self> {
-        sys::fd::replace(&place, listener)?;
-        let copies = Copies::new(&place);
+    pub fn new(reserved_fd: &'static OwnedFd, path: DirectPath) -> io::Result<Self> {
+        sys::fd::replace(reserved_fd, path.listener.into_owned()?)?;
         Ok(Self {
-            listener: Box::leak(Box::new(place)),
-            set: set.into(),
-            table: Shared::map(table)?,
-            copies,
+            listener: reserved_fd,
+            set: path.ready_set.into_owned()?.into(),
+            table: Shared::map(path.slot_table.into_owned()?)?,
+            copies: Copies::new(),
             refusals: Throttle::default(),
         })
-    }
-
-    pub fn listener(&self) -> &'static OwnedFd {
-        self.listener
     }
 }
 
@@ -69,8 +66,8 @@ enum Woken {
 impl Worker {
     /// The next job, with the moment from which it has waited in the master's queue.
     pub(super) fn take_job(&mut self) -> Option<(Job, Option<Moment>)> {
-        // A worker starts out claimed: the master admits it once its generation is in force.
-        let mut claimed = self.scoreboard.availability() != Availability::Busy;
+        // The master counts a worker as waiting from the moment that it admits it.
+        let mut claimed = self.leaving.is_none() && self.scoreboard.availability.get() != Availability::Busy;
         let mut unsent = None;
         loop {
             if !std::mem::take(&mut claimed) {
@@ -82,6 +79,13 @@ impl Worker {
                 }
                 if self.exchange.connection.is_some() && self.read_on(&mut unsent) {
                     return Some((Job::Request, None));
+                }
+                if self.has_accept_credit() {
+                    unsent.take().into_iter().for_each(|report| self.tell(&report));
+                    if self.accept().is_some_and(|connection| self.take_connection(connection)) {
+                        return Some((Job::Request, None));
+                    }
+                    continue;
                 }
                 match self.wait(unsent.take()) {
                     Woken::ByMaster => {}
@@ -100,69 +104,87 @@ impl Worker {
         }
     }
 
+    fn has_accept_credit(&self) -> bool {
+        let open = self.direct.as_ref().filter(|direct| direct.table.is_open() && !self.scoreboard.is_on_standby());
+        open.is_some_and(|direct| direct.table.take_accept_credit())
+    }
+
     /// `unsent` is a report that can do the work of [`Report::Idle`] too.
     fn wait(&mut self, unsent: Option<Report>) -> Woken {
         let open = self.direct.as_mut().filter(|direct| direct.table.is_open() && !self.scoreboard.is_on_standby());
-        let place = if open.is_some() { Availability::OnReadySet } else { Availability::OnChannel };
+        let waiting = if open.is_some() { Availability::OnReadySet } else { Availability::OnChannel };
         if let Some(direct) = open {
             direct.copies.sweep(&direct.table);
         }
         // The master sets a flag and then looks at the availability. Doing the reverse here means that one of the two
         // sees what the other did.
-        self.scoreboard.set_availability(place);
-        let is_news =
-            place == Availability::OnChannel && (self.direct.is_some() || self.scoreboard.wanted.load(SeqCst) != 0);
-        if let Some(report) = unsent.or(is_news.then_some(Report::Idle)) {
+        let availability = &self.scoreboard.availability;
+        availability.set(waiting);
+        let is_wanted = self.direct.is_some() || self.scoreboard.wanted.load(SeqCst) != 0;
+        if let Some(report) = unsent.or((waiting == Availability::OnChannel && is_wanted).then_some(Report::Idle)) {
             self.tell(&report);
         }
         let ready = match &self.direct {
             _ if self.scoreboard.must_retire() => None,
-            Some(direct) if place == Availability::OnReadySet => worker_signal::wakeable(|| {
-                let is_undisturbed = self.scoreboard.availability() == place && !self.scoreboard.must_retire();
+            Some(direct) if waiting == Availability::OnReadySet => worker_signal::wakeable(|| {
+                let is_undisturbed = availability.get() == waiting && !self.scoreboard.must_retire();
                 if is_undisturbed && direct.table.is_open() { direct.set.wait() } else { None }
             }),
             _ => return Woken::ByMaster,
         };
-        match (self.scoreboard.change_availability(place, Availability::Busy), ready) {
+        match (availability.stop_waiting(waiting), ready) {
             (true, Some(ready)) => Woken::BySet(ready),
             (true, None) => Woken::ForNothing,
-            (false, ready) => {
-                ready.inspect(|&ready| self.pass_on(ready));
+            (false, Some(ready)) => {
+                self.pass_on(ready);
                 Woken::ByMaster
             }
+            (false, None) => Woken::ByMaster,
         }
     }
 
     /// Gives up an event that came together with an order, so that it does not wait behind that order's request.
     fn pass_on(&self, ready: Ready) {
-        let Some(direct) = &self.direct else { return };
         match ready {
-            Ready::Listener => drop(direct.set.arm_listener(direct.listener)),
-            Ready::Connection { token, hung_up } if direct.table.claim(Slot(token), self.serial, hung_up) => {
-                self.tell(&Report::Release { slot: Some(token), disposition: Disposition::Keep(ByteBuf::new()) });
+            Ready::Listener => self.arm_listener(),
+            Ready::Connection { token, hung_up } => {
+                if self.claim_slot(Slot(token), hung_up) {
+                    self.give_back(Slot(token));
+                }
             }
-            Ready::Connection { .. } => {}
         }
     }
 
-    /// Until the availability is `Busy` the master takes the job as not begun, and gives it to another if this one exits.
+    fn give_back(&self, slot: Slot) {
+        self.tell(&Report::Release { slot: Some(slot), disposition: Disposition::Keep(ByteBuf::new()) });
+    }
+
+    /// Until it is picked up, the master takes the job as not begun, and may give it to another.
+    fn pick_up(&self) -> bool {
+        let still_stands = self.scoreboard.availability.pick_up();
+        if !still_stands {
+            self.tell(&Report::Idle);
+        }
+        still_stands
+    }
+
     fn take_order(&mut self) -> io::Result<Option<(Job, Option<Moment>)>> {
-        let (order, mut fds) = self.link.receive()?;
-        match order {
-            Order::Resume => {
-                self.scoreboard.set_availability(Availability::Busy);
-                Ok(None)
-            }
-            Order::Serve { bytes, since } => {
-                let fd = fds.pop().ok_or(nix::Error::EMFILE)?;
-                self.scoreboard.set_availability(Availability::Busy);
+        match self.link.receive()? {
+            Order::Serve { connection, bytes, since } => {
+                let fd = connection.into_owned()?;
+                if !self.pick_up() {
+                    return Ok(None);
+                }
                 self.exchange.attach(Connection::new(fd, Origin::Handed, false), &bytes);
                 Ok(self.read_head(None).then_some((Job::Request, Some(since))))
             }
             Order::Task { payload, since } => {
-                let payload = Payload::join(payload, &mut fds)?;
-                self.scoreboard.set_availability(Availability::Busy);
-                Ok(Some((Job::Task(payload), Some(since))))
+                let payload = Payload::unpack(payload)?;
+                Ok(self.pick_up().then_some((Job::Task(payload), Some(since))))
+            }
+            _ => {
+                self.pick_up();
+                Ok(None)
             }
         }
     }
@@ -170,31 +192,40 @@ impl Worker {
     /// Whether the event led to a request.
     fn take_ready(&mut self, ready: Ready) -> bool {
         let connection = match ready {
-            Ready::Listener => self.accept(),
+            Ready::Listener => {
+                self.direct.iter().for_each(|direct| direct.table.grant_accepts());
+                let accepted = self.accept();
+                self.arm_listener();
+                accepted
+            }
             Ready::Connection { token, hung_up } => self.claim(Slot(token), hung_up),
         };
-        let Some(connection) = connection else { return false };
+        connection.is_some_and(|connection| self.take_connection(connection))
+    }
+
+    fn take_connection(&mut self, connection: Connection) -> bool {
         let deadline = connection.origin.private_until();
         self.exchange.attach(connection, &[]);
         self.read_head(deadline)
     }
 
+    fn arm_listener(&self) {
+        if let Some(direct) = &self.direct {
+            let _ = direct.set.arm_listener(direct.listener);
+        }
+    }
+
     fn accept(&mut self) -> Option<Connection> {
         let direct = self.direct.as_ref()?;
-        let accepted = socket::accept(direct.listener);
-        let _ = direct.set.arm_listener(direct.listener);
-        let (fd, peer) = match accepted {
+        let (fd, peer) = match socket::accept(direct.listener) {
             Ok(accepted) => accepted,
-            Err(error) if error.raw_os_error() == Some(libc::EMFILE) => {
-                self.log(
-                    Level::Warning,
-                    "has no free descriptor for a connection, and makes way for a new worker".into(),
-                );
-                self.leaving = Some(ExitReason::Ended);
+            Err(error) => {
+                direct.table.cancel_accepts();
+                self.on_accept_error(&error);
                 return None;
             }
-            Err(_) => return None,
         };
+        direct.table.accepts.fetch_add(1, Relaxed);
         if let Some(complaint) = self.pool.refusal(peer) {
             if !self.pool.output.catch {
                 self.tell(&Report::Complain { level: Level::Error, text: complaint });
@@ -207,21 +238,44 @@ impl Worker {
         Some(Connection::new(fd, Origin::Accepted { private_until: Moment::now() + PRIVATE_TIME }, false))
     }
 
+    fn on_accept_error(&mut self, error: &io::Error) {
+        match error.raw_os_error() {
+            Some(libc::EMFILE) => {
+                let text = "has no free descriptor for a connection, and makes way for a new worker";
+                self.log(Level::Warning, text.into());
+                self.leaving = Some(ExitReason::Ended);
+            }
+            // The connection stays in the backlog, so trying again at once would spin.
+            Some(libc::ENFILE | libc::ENOBUFS | libc::ENOMEM) => {
+                let text = format!("cannot accept a connection: {}", sys::describe(error));
+                self.tell(&Report::Complain { level: Level::Error, text });
+                std::thread::sleep(ACCEPT_PAUSE);
+            }
+            _ => {}
+        }
+    }
+
+    /// The scoreboard names the slot first, so that the master knows where to look if this worker dies.
+    fn claim_slot(&self, slot: Slot, hung_up: bool) -> bool {
+        self.scoreboard.slot.store(slot.0, Relaxed);
+        self.direct.as_ref().is_some_and(|direct| direct.table.claim(slot, self.id.holder(), hung_up))
+    }
+
     fn claim(&mut self, slot: Slot, hung_up: bool) -> Option<Connection> {
-        let direct = self.direct.as_mut()?;
-        if !direct.table.claim(slot, self.serial, hung_up) {
+        if !self.claim_slot(slot, hung_up) {
             return None;
         }
-        let copy = direct.copies.take(slot).or_else(|| {
-            let fetched = self.ask::<()>(&Report::Fetch { slot: slot.0 }, &[])?.1.pop()?;
-            Some(self.direct.as_ref()?.copies.relocate(fetched))
-        });
-        let Some(fd) = copy else {
-            self.tell(&Report::Release { slot: Some(slot.0), disposition: Disposition::Keep(ByteBuf::new()) });
+        let Some(fd) = self.direct.as_mut()?.copies.take(slot).or_else(|| self.fetch(slot)) else {
+            self.give_back(slot);
             return None;
         };
-        self.direct.as_ref()?.table.start_reading(slot);
+        self.direct.as_ref()?.table.word(slot).start_reading();
         Some(Connection::new(fd, Origin::Kept(slot), hung_up))
+    }
+
+    fn fetch(&self, slot: Slot) -> Option<OwnedFd> {
+        let Order::Copy(copy) = self.ask(&Report::Fetch(slot))? else { return None };
+        Some(self.direct.as_ref()?.copies.relocate(copy.into_owned().ok()?))
     }
 
     /// Whether a whole head came by the deadline. If not, the connection waits for [`Worker::read_on`] to part with it.
@@ -247,7 +301,7 @@ impl Worker {
             && let Origin::Kept(slot) = connection.origin
         {
             connection.origin = Origin::Muted(slot);
-            self.tell(&Report::Mute { slot: slot.0 });
+            self.tell(&Report::Mute(slot));
         }
     }
 
@@ -291,7 +345,7 @@ impl Worker {
         let (Origin::Kept(slot), true, false) = (connection.origin, quiet, connection.maybe_more) else { return false };
         connection.maybe_more = !direct.table.release(slot);
         if connection.maybe_more {
-            connection.hung_up |= direct.table.has_hung_up(slot);
+            connection.hung_up |= direct.table.word(slot).has_hung_up();
             return false;
         }
         self.exchange.detach().map(|connection| direct.copies.put(slot, connection.fd.withdraw())).is_some()
@@ -316,14 +370,13 @@ impl Worker {
         }
         let (slot, report) = match connection.origin {
             Origin::Kept(slot) | Origin::Muted(slot) => {
-                (Some(slot), Some(Report::Release { slot: Some(slot.0), disposition }))
+                (Some(slot), Some(Report::Release { slot: Some(slot), disposition }))
             }
             Origin::Handed => (None, Some(Report::Release { slot: None, disposition })),
             Origin::Accepted { .. } => {
-                match self
-                    .ask(&Report::Adopt { disposition, has_spoken: self.exchange.has_spoken }, &[connection.fd.as_fd()])
-                {
-                    Some((Adoption::Taken { slot }, _)) => (slot.map(Slot), None),
+                let (has_spoken, connection) = (self.exchange.has_spoken, Attachment::copy_of(&connection.fd));
+                match self.ask(&Report::Adopt { connection: connection.unwrap_or_default(), disposition, has_spoken }) {
+                    Some(Order::Adopted(Adoption::Taken(slot))) => (slot, None),
                     _ if is_kept => return None,
                     _ => (None, None),
                 }

@@ -15,12 +15,11 @@ mod signal_thread;
 mod tasks;
 
 use std::io::{self, Write};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
-use serde::de::DeserializeOwned;
 
 pub use self::exchange::{Exchange, Unread};
 use self::intake::Direct;
@@ -29,8 +28,8 @@ use self::signal_thread::SignalThread;
 use crate::config::{Kind, Level, Pool};
 use crate::log::line::{FLUSH_MARK, Frame};
 use crate::protocol::scoreboard::Scoreboard;
-use crate::protocol::{Assignment, Channel, Payload, Report, Status};
-use crate::status::{ExitReason, PhpHeaders, Route};
+use crate::protocol::{Admission, Assignment, Attachment, Order, Payload, Report, WorkerId, WorkerLink};
+use crate::status::{ExitReason, PhpHeaders, PoolSnapshot, Route};
 use crate::sys::group::RequestGroup;
 use crate::sys::memory::{Gauge, Shared};
 use crate::sys::time::Moment;
@@ -81,9 +80,11 @@ pub struct Worker {
     pub pool: Pool,
     pub exchange: Exchange,
     pub log_limit: Option<usize>,
-    serial: u32,
-    link: &'static Channel,
+    id: WorkerId,
+    link: &'static WorkerLink,
     scoreboard: &'static Scoreboard,
+    /// See [`Inheritance::reserved_fd`].
+    reserved_fd: Option<&'static OwnedFd>,
     direct: Option<Direct>,
     recorder: Recorder,
     headers: PhpHeaders,
@@ -99,7 +100,7 @@ pub struct Worker {
 
 /// The life of a worker, from the fork on. Returns its exit code.
 pub fn main(channel: OwnedFd, inheritance: Inheritance, engine: &mut dyn Engine) -> u8 {
-    let link: &'static Channel = Box::leak(Box::new(Channel::blocking(channel)));
+    let link: &'static WorkerLink = Box::leak(Box::new(WorkerLink::blocking(channel)));
     let outcome = Worker::new(link, inheritance, engine).and_then(|mut worker| {
         let outcome = engine.run(&mut worker);
         if outcome.is_ok() {
@@ -117,36 +118,35 @@ pub fn main(channel: OwnedFd, inheritance: Inheritance, engine: &mut dyn Engine)
         engine.shut_down();
         return 0;
     };
-    let _ = link.send(&Report::Log { level: Level::Error, text }, &[]);
+    let _ = link.send(&Report::Log { level: Level::Error, text });
     sys::process::FAILED
 }
 
 impl Worker {
-    fn new(link: &'static Channel, inheritance: Inheritance, engine: &dyn Engine) -> Result<Self, String> {
-        let (assignment, fds) = link.receive::<Assignment>().context(|| "cannot read the assignment".into())?;
-        let Assignment { serial, pool, max_requests, direct, log_format, log_limit } = assignment;
+    fn new(link: &'static WorkerLink, inheritance: Inheritance, engine: &dyn Engine) -> Result<Self, String> {
+        let Order::Assign(assignment) = link.receive().context(|| "cannot read the assignment".into())? else {
+            return Err("the first order is no assignment".into());
+        };
+        let Assignment { worker: id, pool, max_requests, log_format, log_limit, scoreboard, access_log } = *assignment;
         sys::title::set(&format!("{}: pool {}", inheritance.title, pool.name));
         if !inheritance.settled {
             crate::rights::settle(pool.chdir.as_deref(), pool.clear_env, &pool.env)?;
         }
         engine.variables(&pool).into_iter().for_each(|(name, value)| sys::environment::set(name, value));
 
-        let mut fds = fds.into_iter();
-        let mut take = || fds.next().ok_or(io::Error::from(nix::Error::EMFILE));
+        let reserved_fd = inheritance.reserved_fd.map(|fd| &*Box::leak(Box::new(fd)));
+        if let Some(fd) = reserved_fd.filter(|_| pool.listen.is_some()) {
+            copies::make_room(fd);
+        }
         let equip = || {
-            let scoreboard = Shared::<Scoreboard>::map(take()?)?.leak();
-            let journal = pool.access_log.as_ref().map(|_| take()).transpose()?;
-            let place = inheritance.reserved_fd.filter(|_| direct);
-            let direct = place.map(|place| Direct::new(place, take()?, take()?, take()?)).transpose()?;
-            let listener = direct.as_ref().map(Direct::listener);
-            SignalThread { link, scoreboard, listener, tracer: engine.tracer(), trace_depth: pool.trace_depth }
-                .start()?;
-            io::Result::Ok((scoreboard, journal, direct))
+            let scoreboard = Shared::<Scoreboard>::map(scoreboard.into_owned()?)?.leak();
+            SignalThread::new(link, scoreboard, reserved_fd, engine.tracer(), &pool).start()?;
+            io::Result::Ok((scoreboard, access_log.map(Attachment::into_owned).transpose()?))
         };
-        let (scoreboard, journal, direct) = { equip }().context(|| "cannot set up the worker".into())?;
+        let (scoreboard, access_log) = equip().context(|| "cannot set up the worker".into())?;
         Ok(Self {
             exchange: Exchange::new(scoreboard, pool.stall_timeout),
-            recorder: Recorder::new(&pool, journal, inheritance.zone, log_format)?,
+            recorder: Recorder::new(&pool, access_log, inheritance.zone, log_format)?,
             headers: inheritance.headers,
             gauge: None,
             group: RequestGroup::enter(),
@@ -158,10 +158,11 @@ impl Worker {
             has_taken_leave: false,
             pool,
             log_limit,
-            serial,
+            id,
             link,
             scoreboard,
-            direct,
+            reserved_fd,
+            direct: None,
         })
     }
 
@@ -169,7 +170,11 @@ impl Worker {
     pub fn next_job(&mut self) -> Option<Job> {
         if !std::mem::replace(&mut self.booted, true) {
             self.leave_subprocesses();
-            self.gauge = self.ask::<()>(&Report::Ready, &[]).and_then(|((), mut fds)| Some(Gauge(fds.pop()?.into())));
+            if let Err(error) = self.await_admission() {
+                self.log(Level::Error, format!("cannot take up its work: {}", sys::describe(&error)));
+                self.has_taken_leave = true;
+                self.leaving = Some(ExitReason::Ended);
+            }
         }
         loop {
             self.end_job();
@@ -184,6 +189,15 @@ impl Worker {
                 None => return Some(job),
             }
         }
+    }
+
+    fn await_admission(&mut self) -> io::Result<()> {
+        let Some(Order::Admit(Admission { gauge, direct })) = self.ask(&Report::Ready) else {
+            return Err(io::ErrorKind::ConnectionAborted.into());
+        };
+        self.gauge = gauge.and_then(|gauge| Some(Gauge(gauge.into_owned().ok()?.into())));
+        self.direct = self.reserved_fd.zip(direct).map(|(fd, path)| Direct::new(fd, path)).transpose()?;
+        Ok(())
     }
 
     fn begin_job(&mut self, job: &Job, since: Option<Moment>) {
@@ -209,14 +223,13 @@ impl Worker {
         if !std::mem::take(&mut self.in_job) {
             return;
         }
+        self.seal_request();
         // The last write can give the core to the client, and that is no part of the request's time.
         let now = Moment::now();
         self.recorder.end(self.scoreboard, &self.exchange, now);
         self.exchange.end_reply();
+        self.scoreboard.end(now);
         self.recorder.send_access_line();
-        if !self.scoreboard.end(now) {
-            signal_thread::wait_to_be_killed();
-        }
         if now - self.started() >= SHORTEST_SPAWN {
             self.leave_subprocesses();
         }
@@ -234,6 +247,13 @@ impl Worker {
         }
     }
 
+    /// From here on no timeout can end the worker under the connection's next request.
+    fn seal_request(&self) {
+        if !self.scoreboard.request.seal() {
+            signal_thread::wait_to_be_killed();
+        }
+    }
+
     /// Keeps an unfinished line on stderr from joining the next request's first.
     fn end_captured_line(&self) {
         if sys::fd::has_unread(io::stderr()) || self.scoreboard.line_open.load(SeqCst) != 0 {
@@ -244,10 +264,12 @@ impl Worker {
     /// Completes the reply and frees the connection, while the job goes on. False if that was done before.
     pub fn finish_early(&mut self) -> bool {
         let open = self.exchange.is_open();
+        self.seal_request();
         self.scoreboard.mark_finishing();
         self.exchange.end_reply();
         self.scoreboard.outcome.store(self.exchange.status.unwrap_or(200).into(), SeqCst);
         self.give_up_connection();
+        self.scoreboard.request.unseal();
         open
     }
 
@@ -282,8 +304,8 @@ impl Worker {
         self.exchange.relay_output(&page.bytes);
     }
 
-    pub fn status(&self) -> Option<Status> {
-        self.ask(&Report::Status, &[]).map(|(status, _)| status)
+    pub fn status(&self) -> Option<Box<PoolSnapshot>> {
+        if let Order::Status(status) = self.ask(&Report::Status)? { Some(status) } else { None }
     }
 
     pub fn has_booted(&self) -> bool {
@@ -301,11 +323,12 @@ impl Worker {
 
     /// A failure means that the master has gone, which the next wait for an order finds out.
     pub fn tell(&self, report: &Report) {
-        let _ = self.link.send(report, &[]);
+        let _ = self.link.send(report);
     }
 
-    fn ask<T: DeserializeOwned>(&self, report: &Report, fds: &[BorrowedFd]) -> Option<(T, Vec<OwnedFd>)> {
-        self.link.send(report, fds).and_then(|()| self.link.receive()).ok()
+    fn ask(&self, report: &Report) -> Option<Order> {
+        self.link.send(report).ok()?;
+        self.link.receive().ok()
     }
 }
 

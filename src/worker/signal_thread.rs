@@ -10,46 +10,75 @@ use nix::sys::signal::kill;
 use nix::unistd::{Pid, getpid, getppid};
 
 use super::Tracer;
+use crate::config::Pool;
 use crate::fastcgi::Failure;
 use crate::protocol::scoreboard::{Reply, Scoreboard};
-use crate::protocol::{Channel, Frames, Report};
+use crate::protocol::{EXIT_TIME, Frames, Report, WorkerLink};
+use crate::status::Stage;
 use crate::sys::fd::{self, PollFlags};
 use crate::sys::published::Published;
 use crate::sys::signal::Signal;
+use crate::sys::time::Moment;
 use crate::sys::{crash, group, process, socket, worker_signal};
 
 static SCOREBOARD: OnceLock<&Scoreboard> = OnceLock::new();
 
 /// How long after its manager's death the master's own may show.
 const MASTER_DEATH_LAG: Duration = Duration::from_millis(200);
+/// How often a worker without a master looks at its own deadlines.
+const ORPHAN_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct SignalThread {
-    pub link: &'static Channel,
-    pub scoreboard: &'static Scoreboard,
-    pub listener: Option<&'static OwnedFd>,
-    pub tracer: Option<Tracer>,
-    pub trace_depth: usize,
+    link: &'static WorkerLink,
+    scoreboard: &'static Scoreboard,
+    listener: Option<&'static OwnedFd>,
+    tracer: Option<Tracer>,
+    trace_depth: usize,
+    terminate_timeout: Option<Duration>,
+    terminates_finished: bool,
+    parent: Pid,
+    /// Since when it has had neither a master nor a request.
+    adrift_since: Option<Moment>,
 }
 
 impl SignalThread {
-    pub fn start(self) -> std::io::Result<()> {
+    pub fn new(
+        link: &'static WorkerLink,
+        scoreboard: &'static Scoreboard,
+        listener: Option<&'static OwnedFd>,
+        tracer: Option<Tracer>,
+        pool: &Pool,
+    ) -> Self {
+        Self {
+            link,
+            scoreboard,
+            listener,
+            tracer,
+            trace_depth: pool.trace_depth,
+            terminate_timeout: pool.terminate_timeout,
+            terminates_finished: pool.terminate_finished,
+            parent: getppid(),
+            adrift_since: None,
+        }
+    }
+
+    pub fn start(mut self) -> std::io::Result<()> {
         let scoreboard = *SCOREBOARD.get_or_init(|| self.scoreboard);
         crash::set_last_words(answer_crash);
-        let mut parent = getppid();
-        let thread = worker_signal::start_thread(move |signal| self.handle(signal, &mut parent))?;
+        let thread = worker_signal::start_thread(move |signal| self.handle(signal))?;
         scoreboard.signal_thread.store(thread as u32, SeqCst);
         Ok(())
     }
 
-    fn handle(&self, signal: Signal, parent: &mut Pid) {
-        let is_orphaned = std::mem::replace(parent, getppid()) != *parent;
+    /// Gives the time after which it wants to be called again without a signal.
+    fn handle(&mut self, signal: Signal) -> Option<Duration> {
+        let is_orphaned = std::mem::replace(&mut self.parent, getppid()) != self.parent;
         let patience = if is_orphaned { MASTER_DEATH_LAG } else { Duration::ZERO };
-        let has_master = !fd::wait(self.link, PollFlags::empty(), Some(patience));
-        if !has_master {
-            self.outlive_master();
+        if fd::wait(self.link, PollFlags::empty(), Some(patience)) {
+            self.stand_in_for_master(signal);
+            return Some(ORPHAN_INTERVAL);
         }
         match signal {
-            Signal::SIGTERM | Signal::SIGINT if !has_master => self.end_now(Failure::BadGateway),
             Signal::SIGTERM | Signal::SIGINT => self.tell(&Report::AskedToLeave { at_once: true }),
             Signal::SIGQUIT => self.tell(&Report::AskedToLeave { at_once: false }),
             // The others are meant for the master, and come here when they are sent to a whole service.
@@ -63,10 +92,11 @@ impl SignalThread {
         } else if self.scoreboard.take_trace_order() {
             self.send_trace();
         }
+        None
     }
 
     fn tell(&self, report: &Report) {
-        let _ = self.link.send(report, &[]);
+        let _ = self.link.send(report);
     }
 
     fn send_trace(&self) {
@@ -74,14 +104,29 @@ impl SignalThread {
         self.tell(&Report::Trace { frames: Frames::new(&frames), complete });
     }
 
-    /// Lets the running request finish, and frees the address for the next master at once.
-    fn outlive_master(&self) {
+    /// Lets the running request finish within its limits, and frees the address for the next master at once.
+    fn stand_in_for_master(&mut self, signal: Signal) {
         self.scoreboard.order_retirement();
         if let Some(listener) = self.listener {
             let _ = fd::replace(listener, self.link);
         }
-        if self.scoreboard.is_waiting() {
+        if self.scoreboard.availability.is_waiting() {
             let _ = kill(getpid(), worker_signal::WAKE);
+        }
+        if matches!(signal, Signal::SIGTERM | Signal::SIGINT) {
+            self.end_now(Failure::BadGateway);
+        }
+        let now = Moment::now();
+        let Some((request, started)) = self.scoreboard.running() else {
+            if now - *self.adrift_since.get_or_insert(now) >= EXIT_TIME {
+                self.end_now(Failure::BadGateway);
+            }
+            return;
+        };
+        let is_policed = self.terminates_finished || self.scoreboard.stage() == Stage::Running;
+        let is_overdue = is_policed && self.terminate_timeout.is_some_and(|limit| now - started >= limit);
+        if is_overdue && self.scoreboard.request.expire(request) {
+            self.end_now(Failure::Timeout);
         }
     }
 

@@ -194,7 +194,7 @@ fn a_master_without_free_descriptors_retries_without_spinning() {
 
 #[test]
 fn more_connections_than_descriptors_leave_room_for_requests_and_reloads() {
-    let server = site().global("rlimit_files = 128").start();
+    let server = site().wrapper(&["prlimit", "--nofile=128"]).start();
     let _silent: Vec<_> = (0..300).map(|_| server.connect()).collect();
     server.wait_for_log("too many connections for the descriptor limit");
     server.run(&["reload"]).success();

@@ -10,6 +10,7 @@ mod extensions;
 mod faults;
 mod hardening;
 mod kinds;
+mod load;
 mod monitoring;
 mod overload;
 mod php_versions;

@@ -115,7 +115,7 @@ fn a_full_pool_shares_its_time_between_new_and_kept_connections() {
 
 #[test]
 fn hundreds_of_kept_connections_work_with_1024_descriptors() {
-    let server = site().global("rlimit_files = 1024").pool("rlimit_files = 1024");
+    let server = site().wrapper(&["prlimit", "--nofile=1024"]).pool("rlimit_files = 1024");
     let server =
         server.script("files.php", "for ($i = 0; $i < 400; $i++) $all[] = fopen(__FILE__, 'r') or exit; echo $i;");
     let server = server.start();

@@ -104,8 +104,8 @@ fn a_huge_value_leaves_room_for_the_rest() {
 
 #[test]
 fn costly_values_are_asked_for_only_when_shown() {
-    let needs = |format| Format::parse(format).map(|format| (format.needs_cpu(), format.needs_peer())).unwrap();
-    assert_eq!([needs("%s"), needs("%{user}C"), needs("%R")], [(false, false), (true, false), (false, true)]);
+    let needs = |format| Format::parse(format).map(|format| format.needs_peer()).unwrap();
+    assert_eq!([needs("%s"), needs("%{user}C"), needs("%R")], [false, false, true]);
 }
 
 #[test]

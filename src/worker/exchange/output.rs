@@ -144,7 +144,7 @@ impl Exchange {
     }
 
     fn transmit(&mut self, mut parts: &mut [IoSlice], is_last: bool) -> bool {
-        if !self.scoreboard.start_reply() && self.scoreboard.has_expired() {
+        if !self.scoreboard.start_reply() && self.scoreboard.request.has_expired() {
             signal_thread::wait_to_be_killed();
         }
         while !parts.is_empty() {

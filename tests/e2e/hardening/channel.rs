@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use fpm::config::Level;
-use fpm::protocol::{Frames, TaskErrorKind};
+use fpm::protocol::slot_table::Slot;
+use fpm::protocol::{Frames, Packed, TaskErrorKind};
 use fpm::status::ExitReason;
 
 use super::*;
@@ -29,19 +30,19 @@ fn a_flood_of_reports_out_of_turn_changes_nothing_for_others() {
     let reports = [
         Report::Ready,
         Report::Idle,
-        Report::Release { slot: Some(1 << 32), disposition: Disposition::Close },
-        Report::Release { slot: Some(u64::MAX), disposition: Disposition::Linger },
-        Report::Adopt { disposition: Disposition::Close, has_spoken: false },
-        Report::Fetch { slot: 1 << 32 },
+        Report::Release { slot: Some(Slot(1 << 32)), disposition: Disposition::Close },
+        Report::Release { slot: Some(Slot(u64::MAX)), disposition: Disposition::Linger },
+        Report::Adopt { connection: Default::default(), disposition: Disposition::Close, has_spoken: false },
+        Report::Fetch(Slot(1 << 32)),
         Report::Status,
         Report::Log { level: Level::Alert, text: "one\nforged".into() },
         Report::Complain { level: Level::Alert, text: "one\nforged".into() },
         Report::Trace { frames: Frames::new(&[]), complete: false },
-        Report::Submit { pool: "www".into(), payload: None },
+        Report::Submit { pool: "www".into(), payload: Packed::Parcel(Default::default()) },
         Report::Await { id: u64::MAX, timeout: Duration::MAX },
         Report::ForgetTasks,
         Report::TaskDone(Err(TaskErrorKind::Failed.because(""))),
-        Report::TaskDone(Ok(None)),
+        Report::TaskDone(Ok(Packed::Parcel(Default::default()))),
     ];
     let packets = reports.iter().map(packet).collect::<Vec<_>>().join(", ");
     let _flooding = scene.begin(&format!(
@@ -113,7 +114,7 @@ fn a_socket_that_lingers_cannot_block_the_master() {
 
 #[test]
 fn a_flood_of_connections_costs_other_pools_none_of_theirs() {
-    let scene = Scene::new(two_pools().global("rlimit_files = 192"));
+    let scene = Scene::new(two_pools().wrapper(&["prlimit", "--nofile=192"]));
     let one = format!("[$fd] = unix_pair(); {}", adopt());
     let _held = scene.hold(&format!("for ($i = 0; $i < 150; $i++) {{ {one} if ($i === 60) usleep(300000); }}"));
     scene.server.wait_for_log("too many connections");

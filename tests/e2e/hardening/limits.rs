@@ -63,7 +63,7 @@ fn silent_slow_and_stalled_clients_are_dropped() {
 
 #[test]
 fn more_connections_than_descriptors_lock_nobody_out() {
-    let server = capped().global("rlimit_files = 128").start();
+    let server = capped().wrapper(&["prlimit", "--nofile=128"]).start();
     let _heads: Vec<_> = (0..400).map(|_| unfinished_head(&server, 0)).collect();
     server.run(&["status"]).success();
     assert_eq!(server.get("/pid.php").status, 200);
@@ -172,11 +172,10 @@ fn crowd(backlog: usize, requests: usize, length: usize) -> Option<(Server, Vec<
 
 #[test]
 fn the_queue_stops_growing_at_its_limit() {
-    let Some((server, _waiting)) = crowd(512, 4300, 0) else { testbed::skip!("needs 16384 descriptors") };
-    let queue = || status(&server)["pools"][0]["queue"].as_u64().unwrap();
-    until("the queue is full", || queue() >= 4096);
-    // A connection that was accepted ahead of its head still joins.
-    assert!(queue() < 4200);
+    let Some((server, mut waiting)) = crowd(512, 4700, 0) else { testbed::skip!("needs 16384 descriptors") };
+    assert_eq!(waiting.pop().unwrap().reply().status, 503);
+    assert_eq!(status(&server)["pools"][0]["queue"], 4096 + 512);
+    server.wait_for_log("the queue is full");
 }
 
 #[test]
@@ -241,8 +240,8 @@ fn a_reload_that_hangs_is_given_up() {
 
 #[test]
 fn draining_workers_cannot_use_up_the_descriptors() {
-    let scene = Scene::new(two_pools().global("rlimit_files = 192").pool("catch_workers_output = yes"));
-    let mut held = [(); 13].map(|()| {
+    let scene = Scene::new(two_pools().wrapper(&["prlimit", "--nofile=192"]).pool("catch_workers_output = yes"));
+    let mut held = [(); 15].map(|()| {
         let connection = scene.hold("");
         scene.server.run(&["reload", "rogue"]).success();
         connection

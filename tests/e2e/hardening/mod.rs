@@ -40,7 +40,11 @@ fn packet(report: &Report) -> String {
 
 /// PHP that hands the master the socket `$fd`, as if it were a kept connection.
 fn adopt() -> String {
-    let packet = packet(&Report::Adopt { disposition: Disposition::Keep(Default::default()), has_spoken: true });
+    let packet = packet(&Report::Adopt {
+        connection: Default::default(),
+        disposition: Disposition::Keep(Default::default()),
+        has_spoken: true,
+    });
     format!("report({packet}, [$fd]); answer(); libc()->close($fd);")
 }
 

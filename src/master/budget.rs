@@ -1,0 +1,170 @@
+//! What pools compete for: descriptors, `process.max` and cores.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use super::ids::PoolId;
+
+/// However many workers there are, they leave descriptors for so many connections.
+const FEWEST_CONNECTIONS: usize = 16;
+
+/// Counts its leases. Since a lease is dropped with the thing that it stands for, the count cannot go wrong.
+#[derive(Clone, Default)]
+pub struct Tally(Rc<Cell<usize>>);
+
+pub struct Lease(Rc<Cell<usize>>);
+
+impl Tally {
+    pub fn lease(&self) -> Lease {
+        self.0.update(|count| count + 1);
+        Lease(self.0.clone())
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.get()
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.0.update(|count| count - 1);
+    }
+}
+
+#[derive(Default)]
+pub struct Budget {
+    pub descriptor_limit: usize,
+    pub process_max: Option<usize>,
+    pub open_logs: usize,
+    pub descriptors: Tally,
+    pub connections: Tally,
+    /// Payloads and results of tasks that take up a descriptor.
+    pub parcels: Tally,
+    pub pools: Tally,
+    pub light_pools: Tally,
+    /// Those that count against `process.max`.
+    pub workers: Tally,
+    cores: usize,
+    /// Pools with waiting requests that `process.max` keeps from forking, longest first.
+    starved: VecDeque<PoolId>,
+}
+
+impl Budget {
+    pub fn new(descriptors: Tally, cores: usize) -> Self {
+        Self { descriptors, cores, ..Self::default() }
+    }
+
+    /// The limit, less a reserve for reloads, commands, and descriptors that are open only for a moment.
+    fn usable_descriptors(&self) -> usize {
+        self.descriptor_limit.saturating_sub(24 + (self.descriptor_limit / 16).min(256))
+    }
+
+    fn free_descriptors(&self) -> usize {
+        self.usable_descriptors().saturating_sub(self.open_logs + self.descriptors.count())
+    }
+
+    /// How many descriptors workers could have if there were little else.
+    pub fn most_for_workers(&self) -> usize {
+        self.usable_descriptors().saturating_sub(FEWEST_CONNECTIONS)
+    }
+
+    fn owed_to_connections(&self) -> usize {
+        FEWEST_CONNECTIONS.saturating_sub(self.connections.count())
+    }
+
+    /// How many more descriptors workers may take.
+    pub fn room_for_workers(&self) -> usize {
+        self.free_descriptors().saturating_sub(self.owed_to_connections())
+    }
+
+    /// Connections leave some for workers, which are what makes them go again.
+    fn room_for_connections(&self) -> usize {
+        let for_workers = (self.descriptor_limit / 8).min(512);
+        self.free_descriptors().saturating_sub(for_workers).max(self.owed_to_connections())
+    }
+
+    pub fn connection_capacity(&self) -> usize {
+        self.connections.count() + self.room_for_connections()
+    }
+
+    /// How many more connections a pool may bring that has `held`. Each is sure of its share of a quarter.
+    pub fn room_for_pool(&self, held: usize) -> usize {
+        let (room, pools) = (self.room_for_connections(), self.pools.count().max(1));
+        let quarter = self.connection_capacity() / 4;
+        let share = quarter / pools;
+        room.saturating_sub(quarter - share).max(share.max(2).saturating_sub(held).min(room))
+    }
+
+    pub fn has_room_for_parcel(&self) -> bool {
+        self.room_for_connections() > 0 && 3 * self.parcels.count() < self.connection_capacity()
+    }
+
+    /// A light pool's share.
+    pub fn cores_for_one(&self) -> usize {
+        self.cores.div_ceil(self.light_pools.count().max(1))
+    }
+
+    /// How many more workers `process.max` allows a pool. What comes free goes to those that have waited longest.
+    pub fn allowance(&self, pool: PoolId) -> usize {
+        let ahead = self.starved.iter().take_while(|&&other| other != pool).count();
+        self.process_max.map_or(usize::MAX, |limit| limit.saturating_sub(self.workers.count() + ahead))
+    }
+
+    pub fn set_starved(&mut self, pool: PoolId, is_starved: bool) {
+        if !is_starved {
+            self.starved.retain(|&other| other != pool);
+        } else if !self.starved.contains(&pool) {
+            self.starved.push_back(pool);
+        }
+    }
+
+    pub fn starved(&self) -> impl ExactSizeIterator<Item = PoolId> {
+        self.starved.iter().copied()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use slotmap::SlotMap;
+
+    use super::*;
+
+    fn connect(budget: &Budget) -> [Lease; 2] {
+        [budget.descriptors.lease(), budget.connections.lease()]
+    }
+
+    #[test]
+    fn a_flood_leaves_descriptors_for_other_pools_and_for_workers() {
+        let budget = Budget { descriptor_limit: 1024, ..Budget::default() };
+        let (_pools, mut flood) = ([budget.pools.lease(), budget.pools.lease()], Vec::new());
+        while budget.room_for_pool(flood.len()) > 0 {
+            flood.push(connect(&budget));
+        }
+        assert_eq!((flood.len(), budget.room_for_pool(0), budget.room_for_workers()), (707, 101, 229));
+        flood.clear();
+        assert_eq!(budget.room_for_pool(0), 707);
+    }
+
+    #[test]
+    fn workers_leave_descriptors_for_some_connections() {
+        let (budget, mut workers) = (Budget { descriptor_limit: 1024, ..Budget::default() }, Vec::new());
+        while budget.room_for_workers() > 0 {
+            workers.push(budget.descriptors.lease());
+        }
+        assert_eq!((workers.len(), budget.connection_capacity()), (920, FEWEST_CONNECTIONS));
+    }
+
+    #[test]
+    fn a_process_that_comes_free_goes_to_the_pool_that_has_waited_longest() {
+        let (mut budget, mut ids) = (Budget { process_max: Some(1), ..Budget::default() }, SlotMap::with_key());
+        let pools: [PoolId; 3] = std::array::from_fn(|_| ids.insert(()));
+        let worker = budget.workers.lease();
+        for index in [1, 0, 1] {
+            budget.set_starved(pools[index], true);
+        }
+        assert_eq!(pools.map(|pool| budget.allowance(pool)), [0, 0, 0]);
+        drop(worker);
+        assert_eq!(pools.map(|pool| budget.allowance(pool)), [0, 1, 0]);
+    }
+}

@@ -1,0 +1,5 @@
+//! The control socket and the monitor.
+
+pub mod command;
+pub mod queries;
+pub mod socket;

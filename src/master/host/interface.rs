@@ -1,0 +1,81 @@
+//! All that the master does to other processes or asks of the clock. The simulation puts its own in this place.
+
+use std::io::{self, PipeReader};
+use std::os::fd::BorrowedFd;
+use std::process::ExitStatus;
+use std::rc::Rc;
+
+use serde::{Deserialize, Serialize};
+
+use super::listener::{Listener, Terms};
+use super::systemd::Notifier;
+use crate::config::{Address, Config, Global, Message, PhpBinary};
+use crate::master::ids::Token;
+use crate::master::poller::Poller;
+use crate::protocol::handover::ToSuccessor;
+use crate::protocol::{ManagerSpec, ToManager};
+use crate::sys::child::Process;
+use crate::sys::signal::Signal;
+use crate::sys::time::Moment;
+
+pub trait Host {
+    fn now(&self) -> Moment;
+    fn wait(&mut self, poller: &Poller, deadline: Option<Moment>, tokens: &mut Vec<Token>) -> io::Result<()>;
+    /// Those that have come since the last call.
+    fn take_signals(&mut self) -> Vec<Signal>;
+
+    fn cores(&self) -> usize;
+    /// Applies the global limits and priority, and gives how many descriptors the master may have.
+    fn set_limits(&mut self, global: &Global) -> Result<usize, String>;
+    fn bind(&mut self, address: &Address, terms: &Terms) -> Result<Listener, String>;
+    /// See [`Listener::arm_in`].
+    fn reserved_fd(&self) -> BorrowedFd<'_>;
+
+    /// Opens the program for a kind of PHP, or for pools without PHP, and keeps it open.
+    fn hold_program(&mut self, binary: Option<&PhpBinary>) -> Result<(), String>;
+    /// Lets go of one that does not work, so that the operator can replace it.
+    fn release_program(&mut self, binary: Option<&PhpBinary>);
+    fn start_manager(&mut self, spec: ManagerSpec, output: BorrowedFd) -> Result<(Process, ToManager), String>;
+    /// Starts a process that writes a [`Loaded`] to the pipe. Reading files and looking up users can block.
+    fn start_loader(&mut self, loading: Loading) -> io::Result<(Process, PipeReader)>;
+    /// Forks. The parent becomes the new binary, and this returns in the child.
+    fn fork_for_upgrade(&mut self, bequest: Bequest) -> Result<ToSuccessor, String>;
+    /// Has `ps` show that a new master has taken over.
+    fn show_replaced(&self);
+
+    /// Fails unless `pid` really is a child of `parent`.
+    fn child_of(&self, parent: Process, pid: i32) -> io::Result<Process>;
+    fn signal(&mut self, process: Process, target: Target, signal: Signal);
+    /// A child that has ended or stopped, if there is one.
+    fn reap(&mut self) -> Option<(i32, ExitStatus)>;
+    fn wait_for_exit(&mut self, pid: i32);
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Target {
+    Process,
+    Thread(i32),
+    /// A worker, and its request's subprocesses.
+    Group,
+}
+
+#[derive(Clone, Copy)]
+pub enum Loading {
+    Config,
+    /// Has the binary for an upgrade test the configuration.
+    NewProgram,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Loaded {
+    Config(Box<Config>, Vec<Message>),
+    Upgradable,
+    Mistakes(String),
+}
+
+/// What a master leaves to the one that replaces it.
+pub struct Bequest<'a> {
+    pub listeners: Vec<Rc<Listener>>,
+    pub notifier: &'a mut Notifier,
+    pub is_relayed_to: bool,
+}

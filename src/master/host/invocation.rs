@@ -1,0 +1,62 @@
+//! How the master was started, which is also how it reloads and upgrades.
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use super::interface::Loaded;
+use crate::config::{self, Global, Level, PhpNames};
+use crate::log::{Log, Logs};
+use crate::protocol::handover;
+use crate::sys::{self, Context, signal};
+
+#[derive(Default)]
+pub struct Invocation {
+    pub options: config::Options,
+    pub arguments: Vec<OsString>,
+    /// Where an upgrade finds the new binary.
+    pub program: PathBuf,
+    /// Whether the error log goes to stderr instead of `error_log`.
+    pub log_to_stderr: bool,
+    pub prints_table: bool,
+}
+
+impl Invocation {
+    pub fn open_error_log(&self, logs: &mut Logs, global: &Global) -> Result<Log, String> {
+        let log = logs.open_error_log(&global.error_log)?;
+        if self.log_to_stderr { logs.open_stderr().context(|| "failed to log to stderr".into()) } else { Ok(log) }
+    }
+
+    /// It may block.
+    pub fn load(&self, php: &mut dyn PhpNames) -> Loaded {
+        let config::Loaded { config, messages, .. } = config::load(&self.options, php);
+        if let Some(config) = config {
+            return Loaded::Config(config.into(), messages);
+        }
+        let mistakes = messages.into_iter().filter(|message| message.level >= Level::Error);
+        let lines: Vec<_> = mistakes.flat_map(|message| std::iter::once(message.text).chain(message.detail)).collect();
+        Loaded::Mistakes(lines.join("\n"))
+    }
+
+    /// It may block.
+    pub fn test_new_program(&self) -> Loaded {
+        signal::unblock_all();
+        let mut command = Command::new(&self.program);
+        command.arg0(&self.arguments[0]).args(&self.arguments[1..]).arg("-t").stdin(Stdio::null());
+        let text = match command.output() {
+            // Any program at all can exit with 0, and one that is not fpm must not become the master.
+            Ok(output) if output.status.success() && self.speaks_handover() => return Loaded::Upgradable,
+            Ok(output) if output.status.success() => "is not a version of fpm that can take over".into(),
+            Ok(output) => format!("failed its configuration test:\n{}", String::from_utf8_lossy(&output.stderr)),
+            Err(error) => format!("cannot be run: {}", sys::describe(&error)),
+        };
+        Loaded::Mistakes(format!("{} {text}", self.program.display()))
+    }
+
+    fn speaks_handover(&self) -> bool {
+        let output = Command::new(&self.program).arg(handover::FLAG).stdin(Stdio::null()).output();
+        let offered = output.map(|output| String::from_utf8_lossy(&output.stdout).into_owned()).unwrap_or_default();
+        offered.lines().any(|line| line == handover::version_line())
+    }
+}

@@ -1,0 +1,17 @@
+//! The machine around the master: processes, sockets, files, signals and systemd.
+
+pub mod inheritance;
+mod interface;
+mod interrupter;
+pub mod invocation;
+pub mod launcher;
+pub mod limits;
+pub mod listener;
+pub mod listeners;
+pub mod pid_file;
+pub mod predecessor;
+mod signals;
+pub mod system;
+pub mod systemd;
+
+pub use interface::{Bequest, Host, Loaded, Loading, Target};

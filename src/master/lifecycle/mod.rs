@@ -1,0 +1,8 @@
+//! Start, reload, upgrade and stop.
+
+pub mod in_force;
+pub mod phase;
+pub mod reload;
+pub mod scope;
+mod trial;
+pub mod upgrade;

@@ -1,0 +1,223 @@
+//! Start and reload, as one transaction: read, try, commit, roll.
+
+use std::io::{PipeReader, Read};
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::in_force::{InForce, Services};
+use super::scope::{self, Pending, Scope};
+use super::trial::Trial;
+use crate::config::{Config, Level};
+use crate::master::ctx::Ctx;
+use crate::master::error::StartError;
+use crate::master::fleet::Fleet;
+use crate::master::host::{Loaded, Loading, Target};
+use crate::master::ids::{ClientId, PoolId, Token};
+use crate::master::poller::Watched;
+use crate::sys::child::Process;
+use crate::sys::signal::Signal;
+use crate::sys::time::Moment;
+use crate::sys::{Context, fd, would_block};
+
+const LOAD_TIME: Duration = Duration::from_secs(180);
+/// How long a reload waits for the new generation's first workers, once no old one takes requests.
+const FILL_TIME: Duration = Duration::from_secs(3);
+
+#[derive(Default)]
+pub struct Reloads {
+    pub pending: Pending<ClientId>,
+    current: Option<(Reload, Step)>,
+}
+
+/// What has been asked for, and who waits to hear how it went.
+pub struct Reload {
+    pub scope: Scope,
+    pub clients: Vec<ClientId>,
+}
+
+enum Step {
+    Loading {
+        loader: Loader,
+        until: Moment,
+    },
+    Loaded(Loaded),
+    /// Its managers and candidates have deadlines of their own.
+    Trying(Box<Trial>),
+    /// These pools have not finished changing to their new generation.
+    Rolling {
+        pools: Vec<PoolId>,
+        fill_until: Moment,
+    },
+    /// It is for the new master to say how an upgrade went.
+    HandingOver,
+}
+
+struct Loader {
+    process: Process,
+    pipe: Watched<PipeReader>,
+    bytes: Vec<u8>,
+}
+
+/// A step that the rest of the master must know of.
+pub enum Progress {
+    Began,
+    Committed,
+    /// The new binary has passed its test. This waits for [`Reloads::cancel`].
+    Upgradable,
+    Completed(Reload),
+    Failed(Reload, StartError),
+}
+
+impl Reloads {
+    pub fn starting_with(config: Config) -> Self {
+        let step = Step::Loaded(Loaded::Config(config.into(), Vec::new()));
+        Self { pending: Pending::default(), current: Some((Reload { scope: Scope::Start, clients: Vec::new() }, step)) }
+    }
+
+    pub fn is_under_way(&self) -> bool {
+        self.current.is_some()
+    }
+
+    pub fn services_on_trial(&self) -> Option<&Services> {
+        if let Some((_, Step::Trying(trial))) = &self.current { Some(&trial.services) } else { None }
+    }
+
+    pub fn deadline(&self, now: Moment) -> Option<Moment> {
+        match self.current.as_ref()?.1 {
+            Step::Loading { until, .. } => Some(until),
+            Step::Rolling { fill_until, .. } => Some(fill_until).filter(|&until| now < until),
+            Step::Loaded(_) | Step::Trying(_) | Step::HandingOver => None,
+        }
+    }
+
+    pub fn on_loader(&mut self) {
+        let Some((_, step @ Step::Loading { .. })) = &mut self.current else { return };
+        if let Step::Loading { loader, .. } = step
+            && !(&*loader.pipe).read_to_end(&mut loader.bytes).is_err_and(|error| would_block(&error))
+        {
+            let broken = |_| Loaded::Mistakes("the process that read the configuration failed".into());
+            *step = Step::Loaded(crate::protocol::decode(&loader.bytes).unwrap_or_else(broken));
+        }
+    }
+
+    /// Takes the steps that are due, up to the next one that others must know of.
+    pub fn advance(&mut self, in_force: &mut InForce, fleet: &mut Fleet, ctx: &mut Ctx) -> Option<Progress> {
+        let Some((reload, step)) = self.current.take() else {
+            let (scope, clients) = self.pending.take()?;
+            let step = begin(&scope, in_force, ctx);
+            self.current = Some((Reload { scope, clients }, step));
+            return Some(Progress::Began);
+        };
+        let (next, progress) = match step {
+            Step::Loading { loader, until } if ctx.now >= until => {
+                ctx.host.signal(loader.process, Target::Process, Signal::SIGKILL);
+                return Some(Progress::Failed(
+                    reload,
+                    StartError::Setup("reading the configuration took too long".into()),
+                ));
+            }
+            Step::Loaded(Loaded::Mistakes(text)) => return Some(Progress::Failed(reload, StartError::Setup(text))),
+            Step::Loaded(Loaded::Upgradable) => (Step::HandingOver, Some(Progress::Upgradable)),
+            Step::Loaded(Loaded::Config(config, messages)) => {
+                ctx.logs.say_all(&messages);
+                return match prepare(*config, &reload.scope, in_force, fleet, ctx) {
+                    Ok(trial) => {
+                        self.current = Some((reload, Step::Trying(trial)));
+                        self.advance(in_force, fleet, ctx)
+                    }
+                    Err(reason) => Some(Progress::Failed(reload, StartError::Setup(reason))),
+                };
+            }
+            Step::Trying(mut trial) => match trial.advance(fleet, ctx) {
+                Ok(false) => (Step::Trying(trial), None),
+                Ok(true) => {
+                    let pools = trial.commit(in_force, fleet, ctx);
+                    (Step::Rolling { pools, fill_until: ctx.now + FILL_TIME }, Some(Progress::Committed))
+                }
+                Err(reason) => {
+                    trial.abandon(fleet, ctx);
+                    return Some(Progress::Failed(reload, StartError::Php(reason)));
+                }
+            },
+            Step::Rolling { mut pools, fill_until } => {
+                // A busy pool may never be without a worker that is starting.
+                let has_rolled =
+                    |id: &mut PoolId| fleet.pools.get(*id).is_none_or(|it| it.has_rolled(ctx.now < fill_until));
+                while pools.pop_if(has_rolled).is_some() {}
+                if pools.is_empty() {
+                    return Some(Progress::Completed(reload));
+                }
+                (Step::Rolling { pools, fill_until }, None)
+            }
+            step @ (Step::Loading { .. } | Step::HandingOver) => (step, None),
+        };
+        self.current = Some((reload, next));
+        progress
+    }
+
+    /// Ends the reload in progress, with no effect if it has not been committed.
+    pub fn cancel(&mut self, fleet: &mut Fleet, ctx: &mut Ctx) -> Option<Reload> {
+        let (reload, step) = self.current.take()?;
+        match step {
+            Step::Loading { loader, .. } => ctx.host.signal(loader.process, Target::Process, Signal::SIGKILL),
+            Step::Trying(trial) => trial.abandon(fleet, ctx),
+            Step::Loaded(_) | Step::Rolling { .. } | Step::HandingOver => {}
+        }
+        Some(reload)
+    }
+
+    /// Gives all the clients that were waiting.
+    pub fn cancel_all(&mut self, fleet: &mut Fleet, ctx: &mut Ctx) -> Vec<ClientId> {
+        let of_current = self.cancel(fleet, ctx).map(|reload| reload.clients);
+        of_current.into_iter().chain(std::iter::from_fn(|| Some(self.pending.take()?.1))).flatten().collect()
+    }
+}
+
+fn begin(scope: &Scope, in_force: &InForce, ctx: &mut Ctx) -> Step {
+    let (path, program) = (in_force.invocation.options.path.display(), in_force.invocation.program.display());
+    let (what, loading) = match scope {
+        Scope::Start | Scope::All => (format!("every pool, from {path}"), Some(Loading::Config)),
+        Scope::Changed => (format!("changed pools, from {path}"), Some(Loading::Config)),
+        Scope::Pool(name) => (format!("pool {name}"), Some(Loading::Config)),
+        Scope::Renew(name) => (format!("pool {name}"), None),
+        Scope::Upgrade => (format!("upgrading to {program}"), Some(Loading::NewProgram)),
+    };
+    ctx.logs.say(Level::Notice, "Reloading in progress ...");
+    ctx.logs.say(Level::Notice, format!("reloading: {what}"));
+    let Some(loading) = loading else {
+        return Step::Loaded(Loaded::Config(Config::clone(&in_force.config).into(), Vec::new()));
+    };
+    let started = ctx.host.start_loader(loading).and_then(|(process, pipe)| {
+        fd::set_nonblocking(&pipe)?;
+        Ok(Loader { process, pipe: ctx.poller.add_for_input(pipe, Token::Loader)?, bytes: Vec::new() })
+    });
+    match started.context(|| "cannot start a process to read the configuration".into()) {
+        Ok(loader) => Step::Loading { loader, until: ctx.now + LOAD_TIME },
+        Err(reason) => Step::Loaded(Loaded::Mistakes(reason)),
+    }
+}
+
+fn prepare(
+    mut config: Config,
+    scope: &Scope,
+    in_force: &mut InForce,
+    fleet: &mut Fleet,
+    ctx: &mut Ctx,
+) -> Result<Box<Trial>, String> {
+    if !matches!(scope, Scope::Start | Scope::Renew(_)) {
+        ctx.logs.reopen();
+    }
+    if let Scope::Pool(name) = scope {
+        let pools = scope::with_one_pool(&in_force.config.pools, config.pools, |pool| pool.name == *name);
+        config =
+            Config { global: in_force.global().clone(), pools: pools.ok_or(format!("there is no pool '{name}'"))? };
+    }
+    let mut trial = Box::new(Trial::new(Rc::new(config)));
+    match trial.prepare(scope, in_force, fleet, ctx) {
+        Ok(()) => Ok(trial),
+        Err(reason) => {
+            trial.abandon(fleet, ctx);
+            Err(reason)
+        }
+    }
+}

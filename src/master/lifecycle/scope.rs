@@ -1,0 +1,101 @@
+//! Which reloads merge, and which pools a reload renews.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::hash::Hash;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Scope {
+    Start,
+    All,
+    Changed,
+    Pool(String),
+    /// Starts this pool's tenant anew without reading the configuration.
+    Renew(String),
+    Upgrade,
+}
+
+/// Reloads that wait for the one in progress. It may have read the files before they were asked for, so they
+/// cannot join it.
+pub struct Pending<Client>(VecDeque<(Scope, Vec<Client>)>);
+
+impl<Client> Default for Pending<Client> {
+    fn default() -> Self {
+        Self(VecDeque::new())
+    }
+}
+
+impl<Client> Pending<Client> {
+    pub fn add(&mut self, scope: Scope, client: Option<Client>) {
+        let covers = |other: &Scope| *other == scope || *other == Scope::All && scope == Scope::Changed;
+        match self.0.iter_mut().find(|(other, _)| covers(other)) {
+            Some((_, clients)) => clients.extend(client),
+            None => self.0.push_back((scope, client.into_iter().collect())),
+        }
+    }
+
+    /// An operator's reload goes before those that tenants cause.
+    pub fn take(&mut self) -> Option<(Scope, Vec<Client>)> {
+        self.0.remove(self.0.iter().position(|(scope, _)| !matches!(scope, Scope::Renew(_))).unwrap_or(0))
+    }
+}
+
+/// The pools that are in force after a reload of one pool: the old ones, with that one as the files have it now.
+pub fn with_one_pool<Pool: Clone>(old: &[Pool], new: Vec<Pool>, is_it: impl Fn(&Pool) -> bool) -> Option<Vec<Pool>> {
+    let mut replacement = new.into_iter().find(&is_it);
+    let known = replacement.is_some() || old.iter().any(&is_it);
+    let mut pools: Vec<_> =
+        old.iter().filter_map(|pool| if is_it(pool) { replacement.take() } else { Some(pool.clone()) }).collect();
+    pools.extend(replacement);
+    known.then_some(pools)
+}
+
+/// The tenants that a reload starts anew. The others keep their workers and caches.
+pub fn renewed<'a, Pool: PartialEq + 'a, Tenant: Eq + Hash>(
+    scope: &Scope,
+    old: &HashMap<&str, &Pool>,
+    new: impl Iterator<Item = (&'a str, &'a Pool, &'a Tenant)>,
+) -> HashSet<&'a Tenant> {
+    let is_renewed = |name: &str, pool: &Pool| match scope {
+        Scope::Start | Scope::All | Scope::Upgrade => true,
+        Scope::Changed => old.get(name) != Some(&pool),
+        Scope::Pool(named) | Scope::Renew(named) => name == named,
+    };
+    new.filter(|(name, pool, _)| is_renewed(name, pool)).map(|(_, _, tenant)| tenant).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn overlapping_reloads_merge_and_operators_go_first() {
+        let mut pending = Pending::default();
+        let renew = Scope::Renew("a".into());
+        for (client, scope) in
+            [renew.clone(), Scope::All, Scope::Changed, Scope::All, renew.clone()].into_iter().enumerate()
+        {
+            pending.add(scope, Some(client));
+        }
+        let taken: Vec<_> = std::iter::from_fn(|| pending.take()).collect();
+        assert_eq!(taken, [(Scope::All, vec![1, 2, 3]), (renew, vec![0, 4])]);
+    }
+
+    #[test]
+    fn reloading_one_pool_changes_adds_or_removes_that_one_alone() {
+        let reload = |name| with_one_pool(&["a1", "b1", "c1"], vec!["a2", "b2", "d2"], |pool| pool.starts_with(name));
+        assert_eq!(reload('a').unwrap(), ["a2", "b1", "c1"]);
+        assert_eq!(reload('c').unwrap(), ["a1", "b1"]);
+        assert_eq!(reload('d').unwrap(), ["a1", "b1", "c1", "d2"]);
+        assert_eq!(reload('e'), None);
+    }
+
+    #[test]
+    fn a_reload_renews_only_the_tenants_in_its_scope() {
+        let old = HashMap::from([("a", &1), ("b", &1), ("c", &1)]);
+        let new = [("a", &1, &'x'), ("b", &2, &'y'), ("c", &1, &'y'), ("d", &1, &'z')];
+        let tenants = |scope| renewed(&scope, &old, new.into_iter());
+        assert_eq!(tenants(Scope::All).len(), 3);
+        assert_eq!(tenants(Scope::Changed), HashSet::from([&'y', &'z']));
+        assert_eq!(tenants(Scope::Pool("a".into())), HashSet::from([&'x']));
+    }
+}

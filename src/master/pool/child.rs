@@ -1,0 +1,136 @@
+//! A worker's process and the ways to it: its channel, its scoreboard, its output and signals.
+
+use std::io;
+use std::rc::Rc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::SystemTime;
+
+use super::scaling;
+use crate::log::Logs;
+use crate::log::line::{Origin, Stream};
+use crate::master::ctx::Ctx;
+use crate::master::generation::Generation;
+use crate::master::host::Target;
+use crate::master::ids::{Owner, Source};
+use crate::master::output::Output;
+use crate::master::poller::Watched;
+use crate::master::tenant::Tenant;
+use crate::protocol::scoreboard::Scoreboard;
+use crate::protocol::{Assignment, Order, Spawn, ToWorker, WorkerId};
+use crate::sys::child::Process;
+use crate::sys::memory::Shared;
+use crate::sys::signal::Signal;
+use crate::sys::time::Moment;
+use crate::sys::worker_signal;
+
+const STREAMS: [Stream; 2] = [Stream::Stdout, Stream::Stderr];
+
+pub struct Child {
+    pub id: WorkerId,
+    pub generation: Rc<Generation>,
+    pub born: Moment,
+    pub scoreboard: Shared<Scoreboard>,
+    pub channel: Watched<ToWorker>,
+    pub owner: Owner,
+    /// `None` until its manager has reported the fork.
+    pub process: Option<Process>,
+    /// One for each of `STREAMS`, if they are captured.
+    outputs: Vec<Output>,
+}
+
+impl Child {
+    /// How many of the master's descriptors one takes.
+    pub fn descriptors(config: &crate::config::Pool) -> usize {
+        if config.output.catch { 1 + STREAMS.len() } else { 1 }
+    }
+
+    pub fn fork(
+        owner: Owner,
+        generation: &Rc<Generation>,
+        position: usize,
+        tenant: &mut Tenant,
+        ctx: &mut Ctx,
+    ) -> io::Result<Self> {
+        let (id, config) = (ctx.new_worker_id(), &generation.config);
+        let ((channel, their_channel), (scoreboard, scoreboard_fd)) = (ToWorker::pair()?, Shared::create()?);
+        channel.send(&Order::Assign(Box::new(Assignment {
+            worker: id,
+            pool: config.clone(),
+            max_requests: scaling::request_limit(&config.pm, position),
+            log_format: generation.log_format,
+            log_limit: generation.log_limit,
+            scoreboard: scoreboard_fd.into(),
+            access_log: generation.access_feed(ctx)?,
+        })))?;
+        let (mut outputs, mut writers) = (Vec::new(), Vec::new());
+        for stream in STREAMS.into_iter().filter(|_| config.output.catch) {
+            let (output, writer) = Output::new(&ctx.poller, owner.token(id, Source::Output(stream)))?;
+            outputs.push(output);
+            writers.push(std::os::fd::OwnedFd::from(writer).into());
+        }
+        let spawn = Spawn { worker: id, channel: their_channel.into(), output: writers.try_into().ok() };
+        tenant.order_fork(owner, spawn, ctx.now)?;
+        let (generation, channel) = (generation.clone(), ctx.poller.add(channel, owner.token(id, Source::Channel)));
+        Ok(Self { id, generation, born: ctx.now, scoreboard, channel, owner, process: None, outputs })
+    }
+
+    pub fn pid(&self) -> i32 {
+        self.process.map_or(0, |process| process.pid)
+    }
+
+    /// Nothing is read before the pid is known, since log lines name it.
+    pub fn report_to(&mut self, owner: Owner) -> io::Result<()> {
+        self.owner = owner;
+        for (output, stream) in self.outputs.iter_mut().zip(STREAMS) {
+            output.report_to(owner.token(self.id, Source::Output(stream)))?;
+        }
+        self.channel.redirect(owner.token(self.id, Source::Channel))
+    }
+
+    pub fn signal(&self, target: Target, signal: Signal, ctx: &mut Ctx) {
+        if let Some(process) = self.process {
+            ctx.host.signal(process, target, signal);
+        }
+    }
+
+    /// Has the signal thread look at the orders in the scoreboard.
+    pub fn call_attention(&self, ctx: &mut Ctx) {
+        let thread = self.scoreboard.signal_thread.load(Relaxed) as i32;
+        self.signal(Target::Thread(thread), worker_signal::ATTENTION, ctx);
+    }
+
+    /// As php-fpm describes a request in its warnings.
+    pub fn describe_request(&self) -> String {
+        let (name, pid) = (&self.generation.config.name, self.pid());
+        let (script, method) = (self.scoreboard.script.lossy(), self.scoreboard.method.lossy());
+        let line = String::from_utf8_lossy(&self.scoreboard.request_line()).into_owned();
+        format!("[pool {name}] child {pid}, script '{script}' (request: \"{method} {line}\")")
+    }
+
+    pub fn read_output(&mut self, stream: Stream, ctx: &mut Ctx) {
+        let pid = self.pid();
+        let Some(output) = self.outputs.get_mut(usize::from(stream == Stream::Stderr)) else { return };
+        // A worker ends its line after a request only if the pipe holds something or this is set.
+        let mark_line = |is_open: bool| {
+            if stream == Stream::Stderr {
+                self.scoreboard.line_open.store(is_open.into(), SeqCst);
+            }
+        };
+        mark_line(true);
+        output.read(&mut ctx.scratch, &mut capture(&self.generation, pid, stream, &mut ctx.logs));
+        mark_line(output.has_open_line());
+    }
+
+    pub fn close_outputs(&mut self, ctx: &mut Ctx) {
+        let pid = self.pid();
+        for (output, stream) in self.outputs.iter_mut().zip(STREAMS) {
+            output.close(&mut ctx.scratch, &mut capture(&self.generation, pid, stream, &mut ctx.logs));
+        }
+    }
+}
+
+fn capture(generation: &Generation, pid: i32, stream: Stream, logs: &mut Logs) -> impl FnMut(&[u8]) {
+    let (config, now) = (&generation.config, SystemTime::now());
+    let origin = Origin { pool: &config.name, pid, stream, decorate: config.output.decorate };
+    move |line| logs.capture(generation.logs.output.as_ref(), now, &origin, line)
+}

@@ -1,0 +1,196 @@
+//! Takes jobs out of a pool's queue: to a worker, or to an answer that says why not.
+
+use std::io;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::connection::Input;
+use super::connections::Connections;
+use super::orders::Undelivered;
+use super::queue::{Job, Queue, Waiting};
+use super::rules::Rules;
+use super::stats::Stats;
+use super::workers::Workers;
+use crate::config::Level;
+use crate::fastcgi::{BodyLength, Failure, Params};
+use crate::log::access::Outcome;
+use crate::master::ctx::{Ctx, earliest};
+use crate::master::event::Event;
+use crate::protocol::{Order, TaskErrorKind};
+use crate::status::ExitReason;
+use crate::sys::time::Moment;
+use crate::sys::{self, socket};
+
+const RESEND_TIME: Duration = Duration::from_millis(5);
+/// How many of the newest requests are checked for a client that has left.
+const ABANDONED_SCAN: usize = 1024;
+
+/// The parts of a pool that a job passes through, borrowed for one step.
+pub struct Dispatcher<'a> {
+    pub queue: &'a mut Queue,
+    pub workers: &'a mut Workers,
+    pub connections: &'a mut Connections,
+    pub stats: &'a mut Stats,
+    pub rules: &'a Rules,
+    pub ctx: &'a mut Ctx,
+}
+
+/// A job that no worker has taken.
+pub struct Unhanded {
+    pub waiting: Waiting,
+    /// The order could not be sent, though a worker was free.
+    is_undeliverable: bool,
+}
+
+impl Dispatcher<'_> {
+    /// Hands out what can be, and gives the next deadline.
+    pub fn dispatch(&mut self) -> Option<Moment> {
+        self.revoke_late_jobs();
+        self.shed_overdue();
+        self.workers.set_wanted(!self.queue.is_empty());
+        let (mut index, mut resend) = (0, None);
+        while let Some(waiting) = self.queue.remove(index) {
+            let Err(Unhanded { waiting, is_undeliverable }) = self.hand(waiting) else { continue };
+            let has_own_worker = waiting.position.is_some();
+            self.queue.insert(index, waiting);
+            resend = is_undeliverable.then_some(self.ctx.now + RESEND_TIME);
+            if is_undeliverable || !has_own_worker {
+                break;
+            }
+            index = self.next_takeable(index + 1);
+        }
+        let patience = self.rules.config().pm.max_queue_time;
+        earliest([resend, self.queue.front().zip(patience).map(|(oldest, patience)| oldest.since + patience)])
+    }
+
+    /// A paused worker must not keep a job from those that could do it.
+    fn revoke_late_jobs(&mut self) {
+        let now = self.ctx.now;
+        let is_any_late = self.workers.iter().any(|worker| worker.orders.is_late(&worker.child, now));
+        let has_taker = is_any_late && self.workers.free().next().is_some();
+        for worker in self.workers.iter_mut().filter(|worker| worker.life().is_at_work()) {
+            if has_taker
+                && worker.orders.is_late(&worker.child, now)
+                && let Some(untouched) = worker.orders.revoke(&worker.child)
+            {
+                self.queue.push_front(untouched);
+            }
+            let is_needed = worker.orders.has_job() || !self.queue.is_empty();
+            if is_needed && worker.orders.is_ignored(&worker.child, now) {
+                let text = format!("child {} does not pick up its request, terminating", worker.child.pid());
+                self.rules.generation.complain(Level::Warning, &text, self.ctx);
+                worker.kill(ExitReason::Timeout, self.ctx);
+            }
+        }
+    }
+
+    fn shed_overdue(&mut self) {
+        let (Some(patience), now) = (self.rules.config().pm.max_queue_time, self.ctx.now) else { return };
+        while let Some(overdue) = self.queue.pop_front_if(|oldest| now >= oldest.since + patience) {
+            let text = "a request waited longer than pm.max_queue_time and was answered with 503";
+            self.rules.generation.complain(Level::Warning, text, self.ctx);
+            self.turn_away(overdue, "waited longer than pm.max_queue_time");
+        }
+    }
+
+    /// Skips the requests whose own worker is busy.
+    fn next_takeable(&self, from: usize) -> usize {
+        let free: Vec<_> = self.workers.free().map(|worker| worker.position).collect();
+        let is_takeable = |waiting: &Waiting| waiting.position.is_none_or(|position| free.contains(&position));
+        let found = if free.is_empty() { None } else { self.queue.range(from..).position(is_takeable) };
+        found.map_or(self.queue.len(), |offset| from + offset)
+    }
+
+    pub fn hand(&mut self, waiting: Waiting) -> Result<(), Unhanded> {
+        // A worker can take a request from the ready set between being chosen and being claimed.
+        for _ in 0..self.workers.len() {
+            let Some(worker) = self.workers.choose(&self.rules.config().dispatch, waiting.position) else { break };
+            worker.child.scoreboard.closing.store(self.rules.ends_connections().into(), Relaxed);
+            let order = order_for(&waiting, self.connections).map_err(Undelivered::Failed);
+            match order.and_then(|order| worker.orders.send(&order, &worker.child, self.ctx)) {
+                Ok(()) => {
+                    worker.orders.entrust(waiting);
+                    return Ok(());
+                }
+                Err(Undelivered::NotWaiting) => {}
+                Err(Undelivered::Failed(error)) => {
+                    // A worker that has died is about to be buried.
+                    if error.kind() != io::ErrorKind::BrokenPipe {
+                        let text = format!("cannot pass a request to a worker yet: {}", sys::describe(&error));
+                        self.rules.generation.complain(Level::Warning, &text, self.ctx);
+                    }
+                    return Err(Unhanded { waiting, is_undeliverable: true });
+                }
+            }
+        }
+        Err(Unhanded { waiting, is_undeliverable: false })
+    }
+
+    pub fn turn_all_away(&mut self, why: &str) {
+        while let Some(waiting) = self.queue.pop_front() {
+            self.turn_away(waiting, why);
+        }
+    }
+
+    /// Frees the descriptors of requests that only ask for something, and whose client has left.
+    pub fn turn_abandoned_away(&mut self) {
+        for waiting in self.queue.split_off(self.queue.len().saturating_sub(ABANDONED_SCAN)) {
+            if self.is_abandoned(&waiting.job) {
+                self.turn_away(waiting, "was abandoned");
+            } else {
+                self.queue.push_back(waiting);
+            }
+        }
+    }
+
+    fn is_abandoned(&self, job: &Job) -> bool {
+        let (Job::Request(id), mut params) = (job, Params::default()) else { return false };
+        self.connections.get(*id).is_some_and(|connection| {
+            socket::is_shut_down(&connection.fd)
+                && connection.decoder.params(&mut params).is_ok()
+                && matches!(params.get(b"REQUEST_METHOD"), Some(b"GET" | b"HEAD"))
+                && params.body_length() == BodyLength::Exactly(0)
+        })
+    }
+
+    /// Answers a job that no worker will get.
+    pub fn turn_away(&mut self, waiting: Waiting, why: &str) {
+        let mut params = Params::default();
+        let mut outcome = Outcome { status: 503, waited: self.ctx.now - waiting.since, ..Outcome::default() };
+        match waiting.job {
+            Job::Request(id) => {
+                if let Some(connection) = self.connections.get(id) {
+                    let _ = connection.decoder.params(&mut params);
+                    outcome.peer = socket::peer_address(&connection.fd);
+                }
+                self.connections.on(id, Input::Reply(Failure::Unavailable.page()), self.rules, self.ctx);
+            }
+            Job::Task(task) => {
+                let error = TaskErrorKind::Refused.because(format!("the task was not run: it {why}"));
+                self.ctx.events.push_back(Event::TaskEnded(task.id, Err(error)));
+            }
+        }
+        self.stats.count_accepted();
+        self.stats.record(&params, outcome, &self.rules.generation, self.ctx);
+    }
+
+    /// After an upgrade, waiting requests need not wait for old workers, which may be busy for long.
+    pub fn pass_to_successor(&mut self) {
+        while let Some(&Waiting { job: Job::Request(id), .. }) = self.queue.front()
+            && self.connections.pass_to_successor(id, self.rules)
+        {
+            self.queue.pop_front();
+        }
+    }
+}
+
+fn order_for(Waiting { job, since, .. }: &Waiting, connections: &Connections) -> io::Result<Order> {
+    Ok(match job {
+        Job::Request(id) => {
+            let connection = connections.get(*id).ok_or(io::ErrorKind::NotConnected)?;
+            let bytes = connection.decoder.replay().into();
+            Order::Serve { connection: (&*connection.fd).into(), bytes, since: *since }
+        }
+        Job::Task(task) => Order::Task { payload: task.input.payload.pack()?, since: *since },
+    })
+}

@@ -1,0 +1,102 @@
+//! Orders to a waiting worker, and the job that it holds for the master.
+
+use std::io;
+use std::time::Duration;
+
+use super::child::Child;
+use super::queue::{Job, Waiting};
+use crate::master::ctx::Ctx;
+use crate::master::host::Target;
+use crate::master::ids::{ConnectionId, TaskId};
+use crate::protocol::Order;
+use crate::protocol::claim::Availability;
+use crate::sys::time::Moment;
+use crate::sys::worker_signal;
+
+/// A job that has not been picked up for this long goes to another worker, if one is free.
+const REVOKE_TIME: Duration = Duration::from_millis(100);
+/// A worker that has not picked up an order by then is not going to.
+const PICKUP_TIME: Duration = Duration::from_secs(5);
+
+#[derive(Default)]
+pub struct Orders {
+    /// The master keeps it, so that it can go to another worker if this one never takes it.
+    job: Option<Waiting>,
+    last: Option<Sent>,
+}
+
+#[derive(Clone, Copy)]
+struct Sent {
+    moment: Moment,
+    carries_job: bool,
+}
+
+pub enum Undelivered {
+    /// It has just taken a request from the ready set.
+    NotWaiting,
+    Failed(io::Error),
+}
+
+impl Orders {
+    pub fn has_job(&self) -> bool {
+        self.job.is_some()
+    }
+
+    /// Claims the worker and sends the order. If that fails, the worker is left waiting for the next.
+    pub fn send(&mut self, order: &Order, child: &Child, ctx: &mut Ctx) -> Result<(), Undelivered> {
+        let availability = &child.scoreboard.availability;
+        // The signal goes first, so that it cannot come while the order's script runs.
+        if availability.claim().ok_or(Undelivered::NotWaiting)? == Availability::OnReadySet {
+            child.signal(Target::Process, worker_signal::WAKE, ctx);
+        }
+        if let Err(error) = child.channel.send(order) {
+            availability.set(Availability::OnChannel);
+            return Err(Undelivered::Failed(error));
+        }
+        self.last = Some(Sent { moment: ctx.now, carries_job: !matches!(order, Order::Resume) });
+        Ok(())
+    }
+
+    pub fn entrust(&mut self, job: Waiting) {
+        self.job = Some(job);
+    }
+
+    /// The last order, unless the worker has picked it up.
+    fn unread(&self, child: &Child) -> Option<Sent> {
+        self.last
+            .filter(|_| matches!(child.scoreboard.availability.get(), Availability::Claimed | Availability::Revoked))
+    }
+
+    pub fn is_ignored(&self, child: &Child, now: Moment) -> bool {
+        self.unread(child).is_some_and(|sent| now - sent.moment >= PICKUP_TIME)
+    }
+
+    pub fn is_late(&self, child: &Child, now: Moment) -> bool {
+        self.has_job() && self.unread(child).is_some_and(|sent| now - sent.moment >= REVOKE_TIME)
+    }
+
+    pub fn deadline(&self, child: &Child, now: Moment) -> Option<Moment> {
+        let sent = self.unread(child)?;
+        let wait = if self.has_job() { REVOKE_TIME } else { PICKUP_TIME };
+        Some(sent.moment + wait).filter(|&deadline| deadline > now).or(self.has_job().then_some(now + REVOKE_TIME))
+    }
+
+    /// Takes the job back if the worker has not picked it up, which it then never will.
+    pub fn revoke(&mut self, child: &Child) -> Option<Waiting> {
+        let is_unread = self.last.is_some_and(|sent| sent.carries_job);
+        self.job.take_if(|_| is_unread && child.scoreboard.availability.revoke())
+    }
+
+    pub fn end_request(&mut self) -> Option<ConnectionId> {
+        let Job::Request(connection) = self.job.as_ref()?.job else { return None };
+        self.job = None;
+        Some(connection)
+    }
+
+    pub fn end_task(&mut self) -> Option<TaskId> {
+        let Job::Task(task) = &self.job.as_ref()?.job else { return None };
+        let id = task.id;
+        self.job = None;
+        Some(id)
+    }
+}

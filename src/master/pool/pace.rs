@@ -1,0 +1,257 @@
+//! How closely the master follows a pool whose workers take requests themselves, and when it steps in.
+
+use std::time::Duration;
+
+use crate::protocol::scoreboard::Work;
+use crate::sys::time::Moment;
+
+/// When requests come faster than this, the master looks this often instead of waking for each.
+pub const GLANCE: Duration = Duration::from_millis(2);
+/// Second looks at quiet pools fall on multiples of this, so that all pools share one wake-up.
+const FOLLOW_UP: Duration = Duration::from_millis(10);
+/// Idle workers that leave requests lying for this long are not really waiting.
+const STALL_TIME: Duration = Duration::from_millis(50);
+
+/// A pool is light if it serves so many requests in a glance, and they cost no more than so much. The master's queue
+/// would slow those by a tenth or more, and so would switching among more workers than the cores need.
+const LIGHT_RATE: u64 = 8;
+const LIGHT_COST: Duration = Duration::from_micros(300);
+/// The cost is averaged over about this many looks.
+const MEMORY: u64 = 32;
+/// How many workers come back from standby at each glance once the pool is no longer light.
+const RECALL: usize = 16;
+
+/// What the scoreboards show.
+#[derive(Clone, Copy, Default)]
+pub struct Staff {
+    pub work: Work,
+    pub current: usize,
+    pub awake: usize,
+    pub on_standby: usize,
+    /// Whether a worker that is not on standby waits for a request.
+    pub has_idle: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Look {
+    pub staff: Staff,
+    pub is_set_ready: bool,
+    pub has_backlog: bool,
+    pub accepts: u64,
+    pub can_grow: bool,
+    pub cores: usize,
+    /// `pm.max_queue_time`, divided by the most requests that can be waiting.
+    pub wait_per_request: Option<Duration>,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Verdict {
+    /// Move what is ready into the master's queue.
+    pub take_over: bool,
+    /// A worker has taken the listener's event, and has not armed it again.
+    pub arm_listener: bool,
+    pub to_standby: usize,
+    pub recall: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Attention {
+    /// Each arrival wakes the master.
+    #[default]
+    Arrivals,
+    /// The same, and it looks again then, to see that what was ready has been taken.
+    FollowUp(Moment),
+    /// Arrivals do not wake it, and it looks then.
+    Glance(Moment),
+}
+
+#[derive(Default)]
+pub struct Pace {
+    pub attention: Attention,
+    last: Look,
+    last_moment: Moment,
+    /// Fading sums, in 256ths.
+    average: Work,
+    is_light: bool,
+    needs_queue: bool,
+    full_since: Option<Moment>,
+    stalled_since: Option<Moment>,
+}
+
+impl Pace {
+    pub fn is_light(&self) -> bool {
+        self.is_light
+    }
+
+    /// Whether requests may wait in the kernel, where the master neither sees nor times them.
+    pub fn is_left_alone(&self) -> bool {
+        self.is_light && !self.needs_queue
+    }
+
+    /// An arrival that comes too soon for a look turns the master to glancing.
+    pub fn is_due(&mut self, has_arrival: bool, now: Moment) -> bool {
+        let soonest = self.last_moment + GLANCE;
+        if has_arrival && now < soonest {
+            self.attention = Attention::Glance(soonest);
+        }
+        now >= soonest
+    }
+
+    pub fn judge(&mut self, look: Look, now: Moment) -> Verdict {
+        let (staff, done) = (look.staff, look.staff.work.since(self.last.staff.work));
+        let glances = ((now - self.last_moment).as_nanos() / GLANCE.as_nanos()) as u64;
+        let rate = done.requests / glances.max(1);
+        let (cost, cpu) = self.average_cost(done);
+        self.is_light = rate >= LIGHT_RATE && cost <= LIGHT_COST;
+        self.needs_queue = look.wait_per_request.is_some_and(|allowed| allowed / 2 < cost);
+
+        // Requests that block for part of their time need more workers to keep a core busy.
+        let for_cores = (look.cores as f64 * cost.div_duration_f64(cpu).max(1.0)).round() as usize;
+        let wanted = if self.is_light { for_cores } else { staff.awake + RECALL };
+        let (to_standby, recall) = (staff.awake.saturating_sub(wanted), wanted.saturating_sub(staff.awake));
+        let recall = recall.min(staff.on_standby);
+
+        let has_ready = look.is_set_ready || look.has_backlog;
+        let has_reserves = staff.on_standby + to_standby > 0;
+        let needs_master = self.needs_queue || !has_reserves && (!self.is_light || look.can_grow);
+        let is_full = has_ready && !staff.has_idle && needs_master;
+        // A worker that is about to finish, or to take what is ready, gets a moment for that.
+        let take_over = lasts(&mut self.full_since, is_full, now) >= GLANCE
+            || lasts(&mut self.stalled_since, has_ready && done.requests == 0, now) >= STALL_TIME;
+        let arm_listener = look.has_backlog && self.last.has_backlog && look.accepts == self.last.accepts;
+
+        self.attention = if rate > 0 || is_full || staff.on_standby + to_standby > recall {
+            Attention::Glance(now + GLANCE)
+        } else if has_ready {
+            Attention::FollowUp((now + GLANCE).rounded_up(FOLLOW_UP))
+        } else {
+            Attention::Arrivals
+        };
+        (self.last, self.last_moment) = (look, now);
+        Verdict { take_over, arm_listener, to_standby, recall }
+    }
+
+    /// The cost of a request, and its CPU time.
+    fn average_cost(&mut self, done: Work) -> (Duration, Duration) {
+        let fade = |sum: &mut u64, new: u64| *sum = (*sum - *sum / MEMORY).saturating_add(new.saturating_mul(256));
+        if done.samples > 0 {
+            fade(&mut self.average.samples, done.samples);
+            fade(&mut self.average.cost_nanos, done.cost_nanos);
+            fade(&mut self.average.cpu_nanos, done.cpu_nanos);
+        }
+        let mean = |sum: u64| sum.checked_div(self.average.samples).map_or(Duration::MAX, Duration::from_nanos);
+        (mean(self.average.cost_nanos), mean(self.average.cpu_nanos).max(Duration::from_micros(1)))
+    }
+}
+
+/// For how long something has held at every look.
+fn lasts(since: &mut Option<Moment>, holds: bool, now: Moment) -> Duration {
+    *since = holds.then(|| since.unwrap_or(now));
+    now - since.unwrap_or(now)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A pool of eight on two cores, with requests waiting.
+    struct Scene {
+        pace: Pace,
+        look: Look,
+        now: Moment,
+    }
+
+    impl Scene {
+        fn new() -> Self {
+            let staff = Staff { awake: 8, ..Staff::default() };
+            Self {
+                pace: Pace::default(),
+                look: Look { staff, is_set_ready: true, cores: 2, ..Look::default() },
+                now: Moment(0),
+            }
+        }
+
+        /// The verdict after a glance in which so many requests each took `cost` µs, of which `cpu` on a core.
+        fn glance(&mut self, requests: u64, cost: u64, cpu: u64) -> Verdict {
+            let samples = requests.min(2);
+            let done = Work { requests, samples, cost_nanos: samples * cost * 1000, cpu_nanos: samples * cpu * 1000 };
+            (self.look.staff.work, self.now) = (self.look.staff.work.plus(done), self.now + GLANCE);
+            let (verdict, staff) = (self.pace.judge(self.look, self.now), &mut self.look.staff);
+            staff.awake = staff.awake + verdict.recall - verdict.to_standby;
+            staff.on_standby = staff.on_standby + verdict.to_standby - verdict.recall;
+            verdict
+        }
+
+        fn takes_over_after(mut self, requests: u64, cost: u64, cpu: u64) -> Option<u32> {
+            (1..100).find(|_| self.glance(requests, cost, cpu).take_over)
+        }
+    }
+
+    #[test]
+    fn a_full_pool_is_taken_over_at_the_second_look_unless_it_is_light_and_as_large_as_it_gets() {
+        assert_eq!(
+            [(0, 0, 0), (30, 900, 100)].map(|(n, cost, cpu)| Scene::new().takes_over_after(n, cost, cpu)),
+            [Some(2); 2]
+        );
+        assert_eq!(Scene::new().takes_over_after(30, 200, 20), None);
+        let mut growing = Scene::new();
+        growing.look.can_grow = true;
+        assert_eq!(growing.takes_over_after(30, 200, 20), Some(2));
+    }
+
+    #[test]
+    fn a_light_pool_is_taken_over_if_a_request_could_outwait_the_limit() {
+        for (micros, expected) in [(1000, None), (100, Some(2))] {
+            let mut scene = Scene::new();
+            scene.look.wait_per_request = Some(Duration::from_micros(micros));
+            assert_eq!(scene.takes_over_after(30, 100, 100), expected);
+        }
+    }
+
+    #[test]
+    fn idle_workers_are_trusted_until_they_have_stalled_for_long() {
+        let mut scene = Scene::new();
+        scene.look.staff.has_idle = true;
+        assert_eq!(scene.takes_over_after(0, 0, 0), Some(26));
+    }
+
+    #[test]
+    fn a_backlog_that_nobody_accepts_from_gets_its_event_back() {
+        let mut scene = Scene::new();
+        scene.look.has_backlog = true;
+        assert_eq!([(); 2].map(|()| scene.glance(200, 10, 10).arm_listener), [false, true]);
+        scene.look.accepts += 1;
+        assert!(!scene.glance(200, 10, 10).arm_listener);
+    }
+
+    #[test]
+    fn a_light_pool_keeps_as_many_workers_awake_as_fill_its_cores() {
+        let loads = [(200, 10, 10), (25, 140, 140), (30, 200, 100), (7, 10, 10), (9, 900, 900), (30, 200, 20)];
+        assert_eq!(
+            loads.map(|(count, cost, cpu)| Scene::new().glance(count, cost, cpu).to_standby),
+            [6, 6, 4, 0, 0, 0]
+        );
+    }
+
+    #[test]
+    fn standby_ends_within_a_few_glances_once_requests_block_and_at_once_when_they_end() {
+        for (requests, cost, glances) in [(25, 5200, 2), (0, 0, 1)] {
+            let mut scene = Scene::new();
+            assert!((0..500).all(|_| scene.glance(25, 140, 140).recall == 0));
+            assert!((0..glances).any(|_| scene.glance(requests, cost, 140).recall > 0));
+        }
+    }
+
+    #[test]
+    fn a_quiet_pool_is_looked_at_only_when_something_arrives() {
+        let (mut scene, second) = (Scene::new(), Duration::from_secs(1));
+        (scene.look.staff.has_idle, scene.now) = (true, scene.now + second);
+        scene.glance(1, 100, 100);
+        assert_eq!(scene.pace.attention, Attention::FollowUp(Moment(0) + second + FOLLOW_UP));
+        (scene.look.is_set_ready, scene.now) = (false, scene.now + FOLLOW_UP);
+        scene.glance(1, 100, 100);
+        assert_eq!(scene.pace.attention, Attention::Arrivals);
+        assert!(!scene.pace.is_due(true, scene.now));
+        assert_eq!(scene.pace.attention, Attention::Glance(scene.now + GLANCE));
+    }
+}

@@ -1,0 +1,251 @@
+//! A tenant: pools that share a manager, which starts when it is first needed and again after it is lost.
+
+mod manager;
+pub mod opcache;
+mod runtime;
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::rc::Rc;
+use std::time::Duration;
+
+use self::manager::Manager;
+pub use self::runtime::Runtime;
+use super::backoff::{Backoff, INFANCY};
+use super::ctx::{Ctx, MESSAGES_PER_TURN};
+use super::event::Expectation;
+use super::ids::{Owner, PoolId, Source, TenantId};
+use crate::protocol::{ManagerReport, ManagerSpec, NoMessage, Spawn, TenantKey, WorkerId};
+use crate::sys::child::Process;
+use crate::sys::time::Moment;
+use crate::sys::{self, Context};
+
+/// For PHP's start, preloading included.
+const START_TIME: Duration = Duration::from_secs(120);
+
+pub struct Tenant {
+    pub runtime: Rc<Runtime>,
+    pub spec: ManagerSpec,
+    pub tenure: Tenure,
+    /// When its manager became ready, or a worker last went.
+    pub last_used: Moment,
+    state: State,
+    backoff: Backoff,
+    /// The pools that wait to order a fork. Each gets one in turn.
+    line: VecDeque<PoolId>,
+    turn: Option<PoolId>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Tenure {
+    OnTrial { files_changed: bool },
+    InForce,
+}
+
+enum State {
+    Asleep,
+    Starting { manager: Manager, until: Moment },
+    Ready { manager: Manager },
+}
+
+pub enum Input {
+    /// Start the manager, even if no pool waits for it.
+    Wake,
+    Ready(Source),
+    Tick,
+    ManagerExited(ExitStatus),
+}
+
+pub enum News {
+    Forked {
+        owner: Owner,
+        worker: WorkerId,
+        outcome: Result<Process, String>,
+    },
+    Exited {
+        pid: i32,
+        status: ExitStatus,
+    },
+    FilesChanged,
+    /// The manager is lost, or could not start. Its workers serve on until a new manager's are ready.
+    Failed {
+        reason: String,
+        is_persistent: bool,
+    },
+}
+
+impl Tenant {
+    pub fn new(id: TenantId, key: TenantKey, now: Moment) -> Self {
+        Self {
+            runtime: Rc::new(Runtime { tenant: id, facts: Default::default(), opcache: Default::default() }),
+            spec: ManagerSpec::new(key),
+            tenure: Tenure::OnTrial { files_changed: false },
+            last_used: now,
+            state: State::Asleep,
+            backoff: Backoff::default(),
+            line: VecDeque::new(),
+            turn: None,
+        }
+    }
+
+    /// Names the tenant in the log by its first pool.
+    pub fn label(&self) -> String {
+        format!("[pool {}]", self.spec.pools.first().map_or("", String::as_str))
+    }
+
+    pub fn is_ready(&self) -> bool {
+        matches!(self.state, State::Ready { .. })
+    }
+
+    pub fn is_unused(&self) -> bool {
+        Rc::strong_count(&self.runtime) == 1
+    }
+
+    pub fn manager_pid(&self) -> Option<i32> {
+        match &self.state {
+            State::Asleep => None,
+            State::Starting { manager, .. } | State::Ready { manager } => Some(manager.process.pid),
+        }
+    }
+
+    pub fn deadline(&self, now: Moment) -> Option<Moment> {
+        match &self.state {
+            State::Asleep if self.line.is_empty() => None,
+            State::Asleep => Some(self.backoff.wait_until(now).unwrap_or(now)),
+            State::Starting { until, .. } => Some(*until),
+            State::Ready { manager } => manager.fork_deadline(),
+        }
+    }
+
+    pub fn on(&mut self, input: Input, ctx: &mut Ctx) -> Vec<News> {
+        let is_overdue = self.deadline(ctx.now).is_some_and(|deadline| ctx.now >= deadline);
+        let (label, mut news) = (self.label(), Vec::new());
+        let outcome = match (&mut self.state, input) {
+            (State::Asleep, Input::Wake) => self.start(ctx),
+            (State::Asleep, Input::Tick) if is_overdue => self.start(ctx),
+            (State::Asleep, Input::Ready(_) | Input::ManagerExited(_)) => Ok(()),
+            (_, Input::Tick) if is_overdue => Err(self.lose_manager("did not answer in time", ctx)),
+            (_, Input::Tick | Input::Wake) => Ok(()),
+            (_, Input::Ready(Source::Channel)) => {
+                self.hear(&mut news, ctx).map_err(|what| self.lose_manager(what, ctx))
+            }
+            (State::Starting { manager, .. } | State::Ready { manager }, Input::Ready(Source::Output(_))) => {
+                manager.read_output(&label, ctx);
+                Ok(())
+            }
+            (_, Input::ManagerExited(status)) => {
+                Err(self.lose_manager(&format!("exited {}", sys::process::describe_exit(status)), ctx))
+            }
+        };
+        if let Err(reason) = outcome {
+            self.line.clear();
+            self.backoff.fail(ctx.now, reason.clone());
+            news.push(News::Failed { reason, is_persistent: self.backoff.persistent_failure().is_some() });
+        }
+        news
+    }
+
+    fn start(&mut self, ctx: &mut Ctx) -> Result<(), String> {
+        let manager = Manager::start(self.runtime.tenant, self.spec.clone(), ctx)?;
+        self.state = State::Starting { manager, until: ctx.now + START_TIME };
+        Ok(())
+    }
+
+    /// An error says what the manager did wrong.
+    fn hear(&mut self, news: &mut Vec<News>, ctx: &mut Ctx) -> Result<(), &'static str> {
+        for _ in 0..MESSAGES_PER_TURN {
+            let (State::Starting { manager, .. } | State::Ready { manager }) = &mut self.state else { break };
+            match manager.receive() {
+                Ok(ManagerReport::Ready(facts)) => {
+                    self.become_ready()?;
+                    self.runtime.facts.replace(facts);
+                    self.last_used = ctx.now;
+                }
+                Ok(ManagerReport::Spawned { worker, outcome }) => {
+                    let owner = manager.end_fork(worker, ctx.now).ok_or("reported a fork that was not ordered")?;
+                    let forked = outcome.map_err(io::Error::from_raw_os_error).context(|| "fork() failed".into());
+                    let outcome = forked.and_then(|pid| {
+                        let child = ctx.host.child_of(manager.process, pid);
+                        child.context(|| format!("cannot check child {pid} through /proc"))
+                    });
+                    news.push(News::Forked { owner, worker, outcome });
+                }
+                Ok(ManagerReport::Exited { pid, status }) => {
+                    news.push(News::Exited { pid, status: ExitStatus::from_raw(status) });
+                }
+                Ok(ManagerReport::FilesChanged) if self.spec.watch.is_empty() => {}
+                Ok(ManagerReport::FilesChanged) => news.push(News::FilesChanged),
+                Ok(ManagerReport::Found(_)) => return Err("answered what was not asked"),
+                Err(NoMessage::NotYet) => break,
+                Err(NoMessage::Closed | NoMessage::Bad(_)) => return Err("ended"),
+            }
+        }
+        Ok(())
+    }
+
+    fn become_ready(&mut self) -> Result<(), &'static str> {
+        let (next, outcome) = match std::mem::replace(&mut self.state, State::Asleep) {
+            State::Starting { manager, .. } => (State::Ready { manager }, Ok(())),
+            state => (state, Err("said twice that it was ready")),
+        };
+        self.state = next;
+        outcome
+    }
+
+    /// Gives the reason to log.
+    fn lose_manager(&mut self, what: &str, ctx: &mut Ctx) -> String {
+        let was_ready = self.is_ready();
+        if matches!(&self.state, State::Ready { manager } if ctx.now - manager.born >= INFANCY) {
+            self.backoff.succeed();
+        }
+        let last_words = self.end_manager(Expectation::None, ctx);
+        if was_ready || last_words.is_empty() {
+            format!("the manager {what}")
+        } else {
+            format!("the manager {what}: {}", last_words.join("; "))
+        }
+    }
+
+    /// Ends a manager that is not needed.
+    pub fn dismiss_manager(&mut self, ctx: &mut Ctx) {
+        self.end_manager(Expectation::Any, ctx);
+    }
+
+    fn end_manager(&mut self, expectation: Expectation, ctx: &mut Ctx) -> Vec<String> {
+        self.runtime.opcache.take();
+        match std::mem::replace(&mut self.state, State::Asleep) {
+            State::Asleep => Vec::new(),
+            State::Starting { manager, .. } | State::Ready { manager } => {
+                manager.end(self.runtime.tenant, &self.label(), expectation, ctx)
+            }
+        }
+    }
+
+    pub fn takes_orders(&self) -> bool {
+        matches!(&self.state, State::Ready { manager } if manager.takes_orders())
+    }
+
+    /// Whether a pool may order a fork now. If not, it stands in line, and [`Tenant::call_next`] will name it.
+    pub fn take_turn(&mut self, pool: PoolId) -> bool {
+        if self.takes_orders() && (self.turn.take() == Some(pool) || self.line.is_empty()) {
+            return true;
+        }
+        if !self.line.contains(&pool) {
+            self.line.push_back(pool);
+        }
+        false
+    }
+
+    /// The pool whose turn it is, until this is called again.
+    pub fn call_next(&mut self) -> Option<PoolId> {
+        self.turn = if self.takes_orders() { self.line.pop_front() } else { None };
+        self.turn
+    }
+
+    pub fn order_fork(&mut self, owner: Owner, spawn: Spawn, now: Moment) -> io::Result<()> {
+        let State::Ready { manager } = &mut self.state else { return Err(io::ErrorKind::NotConnected.into()) };
+        manager.order_fork(owner, spawn, now)
+    }
+}

@@ -1,0 +1,151 @@
+//! Signalling children and grandchildren, without the risk that a pid has passed to another process.
+
+use std::io;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use super::group;
+
+/// A process as it was once seen. It holds no descriptor, since a master may have thousands.
+#[derive(Clone, Copy)]
+pub struct Process {
+    pub pid: i32,
+    /// `None` where it cannot be told from a later one with its pid.
+    identity: Option<imp::Identity>,
+}
+
+impl Process {
+    /// For a child of this process, and only until that has been collected.
+    pub fn own_child(pid: i32) -> Self {
+        Self { pid, identity: None }
+    }
+
+    /// For a child that must stay safe to signal after it has been collected.
+    pub fn hold(pid: i32) -> io::Result<Self> {
+        Ok(Self { pid, identity: imp::identify(pid, None)? })
+    }
+
+    /// Fails unless `pid` really is a child of `parent`.
+    pub fn child_of(parent: i32, pid: i32) -> io::Result<Self> {
+        Ok(Self { pid, identity: imp::identify(pid, Some(parent))? })
+    }
+
+    /// Calls `act` if the pid is still this process's, with a function that signals it.
+    fn if_alive(&self, act: impl FnOnce(&dyn Fn(Signal))) {
+        match self.identity {
+            Some(identity) => imp::if_same(self.pid, identity, act),
+            None => act(&|signal| _ = kill(Pid::from_raw(self.pid), signal)),
+        }
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        self.if_alive(|send| send(signal));
+    }
+
+    /// Signals one thread. The kernel refuses an id that belongs to another process.
+    pub fn signal_thread(&self, thread: i32, signal: Signal) {
+        #[cfg(target_os = "linux")]
+        // SAFETY: a plain system call.
+        self.if_alive(|_| _ = unsafe { libc::syscall(libc::SYS_tgkill, self.pid, thread, signal as i32) });
+        // Other kernels prefer the thread that waits for the signal.
+        #[cfg(not(target_os = "linux"))]
+        let _ = (thread, self.signal(signal));
+    }
+
+    /// Signals a worker and its request's subprocesses.
+    pub fn signal_group(&self, signal: Signal) {
+        self.if_alive(|send| {
+            group::signal_group_of(self.pid, signal);
+            send(signal);
+        });
+    }
+}
+
+#[cfg(target_os = "linux")]
+mod imp {
+    use std::io;
+    use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+
+    use nix::sys::signal::Signal;
+
+    #[derive(Clone, Copy)]
+    pub struct Identity {
+        /// The pid as /proc numbers it, which differs if that belongs to an outer namespace.
+        seen_as: i32,
+        /// In clock ticks. Pids do not come round within one.
+        started: u64,
+    }
+
+    pub fn identify(pid: i32, parent: Option<i32>) -> io::Result<Option<Identity>> {
+        let pidfd = open(pid)?;
+        let seen_as = last_number(&format!("/proc/self/fdinfo/{}", pidfd.as_raw_fd()), "Pid:")?;
+        let (parent_seen_as, started) = parent_and_start(seen_as)?;
+        let actual_parent = || last_number(&format!("/proc/{parent_seen_as}/status"), "NSpid:");
+        let is_related = parent.is_none() || Some(actual_parent()?) == parent;
+        // Still being there shows that the pid did not change hands while /proc was read.
+        if is_related && send(&pidfd, 0) { Ok(Some(Identity { seen_as, started })) } else { Err(gone()) }
+    }
+
+    /// The descriptor is opened before the check, so that it stands for the process that passes it.
+    pub fn if_same(pid: i32, identity: Identity, act: impl FnOnce(&dyn Fn(Signal))) {
+        if let Ok(pidfd) = open(pid)
+            && parent_and_start(identity.seen_as).is_ok_and(|(_, started)| started == identity.started)
+        {
+            act(&|signal| _ = send(&pidfd, signal as i32));
+        }
+    }
+
+    fn gone() -> io::Error {
+        nix::Error::ESRCH.into()
+    }
+
+    fn open(pid: i32) -> io::Result<OwnedFd> {
+        // SAFETY: a plain system call, whose result is a new descriptor.
+        unsafe { Ok(OwnedFd::from_raw_fd(crate::sys::check(libc::syscall(libc::SYS_pidfd_open, pid, 0))? as RawFd)) }
+    }
+
+    fn send(pidfd: &OwnedFd, number: i32) -> bool {
+        // SAFETY: a plain system call, with no siginfo.
+        unsafe { libc::syscall(libc::SYS_pidfd_send_signal, pidfd.as_raw_fd(), number, 0, 0) == 0 }
+    }
+
+    fn parent_and_start(seen_as: i32) -> io::Result<(i32, u64)> {
+        // The first thread's own file does not add up the times of all threads.
+        let text = std::fs::read(format!("/proc/{seen_as}/task/{seen_as}/stat"))?;
+        // The name before it may hold anything.
+        let after_name = text.rsplit(|&byte| byte == b')').next().and_then(|fields| str::from_utf8(fields).ok());
+        let mut fields = after_name.unwrap_or_default().split_whitespace();
+        let mut numbers = || Some((fields.nth(1)?.parse().ok()?, fields.nth(17)?.parse().ok()?));
+        numbers().ok_or_else(gone)
+    }
+
+    /// The last number on the line of a /proc file that starts with `name`.
+    fn last_number(path: &str, name: &str) -> io::Result<i32> {
+        let text = std::fs::read(path)?;
+        let line = text.split(|&byte| byte == b'\n').find(|line| line.starts_with(name.as_bytes()));
+        line.and_then(|line| str::from_utf8(line).ok()?.split_whitespace().last()?.parse().ok()).ok_or_else(gone)
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod imp {
+    use std::io;
+
+    use nix::sys::signal::Signal;
+    use nix::unistd::{Pid, getsid};
+
+    #[derive(Clone, Copy)]
+    pub enum Identity {}
+
+    /// The session stands in for the parent: a manager leads one, and only its descendants are in it.
+    pub fn identify(pid: i32, parent: Option<i32>) -> io::Result<Option<Identity>> {
+        let Some(parent) = parent else { return Ok(None) };
+        let is_related = pid > 1 && pid != parent && getsid(Some(Pid::from_raw(pid)))?.as_raw() == parent;
+        if is_related { Ok(None) } else { Err(nix::Error::ESRCH.into()) }
+    }
+
+    pub fn if_same(_: i32, identity: Identity, _: impl FnOnce(&dyn Fn(Signal))) {
+        match identity {}
+    }
+}
