@@ -248,6 +248,8 @@ impl Frames {
 pub enum Disposition {
     /// It stays open. The bytes belong to its next request.
     Keep(ByteBuf),
+    /// It has input, or its end, that the worker has not looked at.
+    Unread,
     /// The peer may still be sending, and closing now could reset the connection under its reply.
     Linger,
     /// The same, for a peer that is known to be sending a body, and may not read the reply until it is done.

@@ -1,6 +1,6 @@
-//! A pool's shared memory: who holds each of its kept connections, and whose turn it is.
+//! A pool's shared memory: who holds each of its kept connections.
 
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use serde::{Deserialize, Serialize};
@@ -31,11 +31,8 @@ impl Slot {
 shareable! {
     pub struct SlotTable {
         open: AtomicU32,
-        /// How many slots are in use.
-        pub occupied: AtomicU32,
         /// Counts ended slots, so that workers know when to close their copies.
         pub endings: AtomicU32,
-        accept_credit: AtomicU32,
         /// Counts the workers' accepts, which shows the master that they attend to the listener.
         pub accepts: AtomicU64,
         slots: [SlotWord; SLOTS],
@@ -66,21 +63,5 @@ impl SlotTable {
 
     pub fn is_current(&self, slot: Slot) -> bool {
         self.word(slot).generation() == slot.generation()
-    }
-
-    /// For the listener's turn. It is one entry of the ready set, however many wait behind it, so it is worth as many
-    /// accepts as there are kept connections with a turn each.
-    pub fn grant_accepts(&self) {
-        self.accept_credit.store(self.occupied.load(Relaxed), Relaxed);
-    }
-
-    /// Whether to accept again without waiting for the ready set.
-    pub fn take_accept_credit(&self) -> bool {
-        self.accept_credit.fetch_update(Relaxed, Relaxed, |credit| credit.checked_sub(1)).is_ok()
-    }
-
-    /// For when nobody waits in the backlog.
-    pub fn cancel_accepts(&self) {
-        self.accept_credit.store(0, Relaxed);
     }
 }

@@ -6,8 +6,6 @@ use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
-use serde_bytes::ByteBuf;
-
 use super::copies::Copies;
 use super::exchange::{Arrival, Connection, Origin};
 use super::{Job, Worker};
@@ -80,13 +78,6 @@ impl Worker {
                 if self.exchange.connection.is_some() && self.read_on(&mut unsent) {
                     return Some((Job::Request, None));
                 }
-                if self.has_accept_credit() {
-                    unsent.take().into_iter().for_each(|report| self.tell(&report));
-                    if self.accept().is_some_and(|connection| self.take_connection(connection)) {
-                        return Some((Job::Request, None));
-                    }
-                    continue;
-                }
                 match self.wait(unsent.take()) {
                     Woken::ByMaster => {}
                     Woken::BySet(ready) if self.take_ready(ready) => return Some((Job::Request, None)),
@@ -102,11 +93,6 @@ impl Worker {
                 }
             }
         }
-    }
-
-    fn has_accept_credit(&self) -> bool {
-        let open = self.direct.as_ref().filter(|direct| direct.table.is_open() && !self.scoreboard.is_on_standby());
-        open.is_some_and(|direct| direct.table.take_accept_credit())
     }
 
     /// `unsent` is a report that can do the work of [`Report::Idle`] too.
@@ -156,7 +142,7 @@ impl Worker {
     }
 
     fn give_back(&self, slot: Slot) {
-        self.tell(&Report::Release { slot: Some(slot), disposition: Disposition::Keep(ByteBuf::new()) });
+        self.tell(&Report::Release { slot: Some(slot), disposition: Disposition::Unread });
     }
 
     /// Until it is picked up, the master takes the job as not begun, and may give it to another.
@@ -193,7 +179,6 @@ impl Worker {
     fn take_ready(&mut self, ready: Ready) -> bool {
         let connection = match ready {
             Ready::Listener => {
-                self.direct.iter().for_each(|direct| direct.table.grant_accepts());
                 let accepted = self.accept();
                 self.arm_listener();
                 accepted
@@ -220,7 +205,6 @@ impl Worker {
         let (fd, peer) = match socket::accept(direct.listener) {
             Ok(accepted) => accepted,
             Err(error) => {
-                direct.table.cancel_accepts();
                 self.on_accept_error(&error);
                 return None;
             }
@@ -265,7 +249,9 @@ impl Worker {
         if !self.claim_slot(slot, hung_up) {
             return None;
         }
-        let Some(fd) = self.direct.as_mut()?.copies.take(slot).or_else(|| self.fetch(slot)) else {
+        // One whose peer has closed is not worth fetching: the master has to end it anyway.
+        let copy = self.direct.as_mut()?.copies.take(slot);
+        let Some(fd) = copy.or_else(|| if hung_up { None } else { self.fetch(slot) }) else {
             self.give_back(slot);
             return None;
         };

@@ -163,6 +163,7 @@ impl Connection {
                 self.decoder.feed(&bytes);
                 self.read(scratch, now)
             }
+            Disposition::Unread => self.read(scratch, now),
             Disposition::Linger => self.end_output(State::Lingering, now),
             Disposition::Drain => self.end_output(State::Draining, now),
             Disposition::Close => Outcome::Close,

@@ -104,6 +104,13 @@ impl Connections {
         }
     }
 
+    /// Has a new connection wait in the ready set, unread, behind the requests that came before it.
+    pub fn line_up(&mut self, id: ConnectionId, rules: &Rules, ctx: &mut Ctx) {
+        let Some(Entry { connection, .. }) = self.entries.get_mut(id) else { return };
+        connection.has_spoken = socket::has_input(&connection.fd);
+        self.put_in_place(id, rules, ctx);
+    }
+
     fn follow(&mut self, id: ConnectionId, outcome: Outcome, rules: &Rules, ctx: &mut Ctx) {
         match outcome {
             Outcome::Close => self.close(id),

@@ -69,7 +69,6 @@ impl Direct {
         self.generation = self.generation.wrapping_add(1).max(1);
         let slot = Slot::new(self.free.pop()?, self.generation);
         self.slots[slot.index()] = Some((slot, connection));
-        self.table.occupied.store(self.occupied() as u32, Relaxed);
         Some(slot)
     }
 
@@ -89,7 +88,6 @@ impl Direct {
         self.table.word(slot).assign(0, None);
         self.slots[slot.index()] = None;
         self.free.push(slot.index());
-        self.table.occupied.store(self.occupied() as u32, Relaxed);
         self.table.endings.fetch_add(1, Relaxed);
     }
 

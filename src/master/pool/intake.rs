@@ -14,7 +14,7 @@ use crate::master::acceptor::{Acceptor, Stopped};
 use crate::master::budget::Lease;
 use crate::master::ctx::{Ctx, RETRY, earliest};
 use crate::master::host::listener::Listener;
-use crate::master::ids::{PoolId, PoolToken, Port, Token};
+use crate::master::ids::{ConnectionId, PoolId, PoolToken, Port, Token};
 use crate::protocol::slot_table::Slot;
 use crate::sys::ready_set::Ready;
 use crate::sys::time::Moment;
@@ -26,6 +26,9 @@ const GATHERING_ROUNDS: usize = 32;
 const CLOSING_ROUNDS: usize = 1024;
 /// So many requests may always join the queue ahead of those that wait in the kernel.
 const FEWEST_OVERTAKES: usize = 64;
+
+/// What is done with a connection that has just been accepted.
+type Welcome = fn(&mut Connections, ConnectionId, &Rules, &mut Ctx);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Taker {
@@ -87,7 +90,7 @@ impl Intake {
         if port == Port::Requests && self.taker != Taker::Master {
             self.has_arrival = true;
         } else {
-            self.accept(port, connections, rules, ctx);
+            self.accept(port, Connections::read, connections, rules, ctx);
         }
     }
 
@@ -101,7 +104,14 @@ impl Intake {
     }
 
     /// Says whether there may be more.
-    fn accept(&mut self, port: Port, connections: &mut Connections, rules: &Rules, ctx: &mut Ctx) -> bool {
+    fn accept(
+        &mut self,
+        port: Port,
+        welcome: Welcome,
+        connections: &mut Connections,
+        rules: &Rules,
+        ctx: &mut Ctx,
+    ) -> bool {
         let Some(acceptor) = &mut self.acceptors[port as usize] else { return false };
         let (accepted, stopped) = acceptor.accept(ctx.budget.room_for_pool(connections.len()), ctx.now);
         let has_more = matches!(stopped, Stopped::ForNow) && !accepted.is_empty();
@@ -121,10 +131,26 @@ impl Intake {
                 rules.generation.complain(Level::Error, &complaint, ctx);
             } else {
                 let id = connections.add(fd.into(), port, false, ctx);
-                connections.read(id, rules, ctx);
+                welcome(connections, id, rules, ctx);
             }
         }
         has_more
+    }
+
+    fn accept_all(
+        &mut self,
+        port: Port,
+        welcome: Welcome,
+        rounds: usize,
+        connections: &mut Connections,
+        rules: &Rules,
+        ctx: &mut Ctx,
+    ) {
+        for _ in 0..rounds {
+            if !self.accept(port, welcome, connections, rules, ctx) {
+                break;
+            }
+        }
     }
 
     /// Says whether it found anything.
@@ -149,7 +175,7 @@ impl Intake {
     pub fn gather(&mut self, connections: &mut Connections, rules: &Rules, ctx: &mut Ctx) {
         for _ in 0..GATHERING_ROUNDS {
             let has_kept = self.take_from_set(connections, rules, ctx);
-            let has_new = self.accept(Port::Requests, connections, rules, ctx);
+            let has_new = self.accept(Port::Requests, Connections::read, connections, rules, ctx);
             if !has_kept && !has_new {
                 break;
             }
@@ -174,6 +200,7 @@ impl Intake {
             staff,
             is_set_ready: !is_master_taking && fd::is_readable(&direct.set),
             has_backlog: !is_master_taking && self.listener(Port::Requests).is_some_and(|it| it.has_waiting()),
+            has_kept: direct.occupied() > 0,
             accepts: direct.table.accepts.load(Relaxed),
             can_grow: staff.current < pm.max_children,
             cores: ctx.budget.cores_for_one(),
@@ -185,8 +212,9 @@ impl Intake {
         workers.send_on_standby(verdict.to_standby, ctx.now);
         workers.recall(verdict.recall);
         if verdict.take_over {
-            self.take_from_set(connections, rules, ctx);
-            self.accept(Port::Requests, connections, rules, ctx);
+            self.gather(connections, rules, ctx);
+        } else if verdict.line_up {
+            self.accept_all(Port::Requests, Connections::line_up, GATHERING_ROUNDS, connections, rules, ctx);
         }
     }
 
@@ -201,11 +229,7 @@ impl Intake {
             if let Some(listener) = self.listener(port) {
                 listener.remove_file();
             }
-            for _ in 0..CLOSING_ROUNDS {
-                if !self.accept(port, connections, rules, ctx) {
-                    break;
-                }
-            }
+            self.accept_all(port, Connections::read, CLOSING_ROUNDS, connections, rules, ctx);
         }
     }
 

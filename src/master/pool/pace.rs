@@ -37,6 +37,7 @@ pub struct Look {
     pub staff: Staff,
     pub is_set_ready: bool,
     pub has_backlog: bool,
+    pub has_kept: bool,
     pub accepts: u64,
     pub can_grow: bool,
     pub cores: usize,
@@ -48,6 +49,9 @@ pub struct Look {
 pub struct Verdict {
     /// Move what is ready into the master's queue.
     pub take_over: bool,
+    /// Give each connection in the backlog its own entry in the ready set. The listener is one entry however many wait
+    /// behind it, so kept connections would overtake them.
+    pub line_up: bool,
     /// A worker has taken the listener's event, and has not armed it again.
     pub arm_listener: bool,
     pub to_standby: usize,
@@ -118,7 +122,9 @@ impl Pace {
         // A worker that is about to finish, or to take what is ready, gets a moment for that.
         let take_over = lasts(&mut self.full_since, is_full, now) >= GLANCE
             || lasts(&mut self.stalled_since, has_ready && done.requests == 0, now) >= STALL_TIME;
-        let arm_listener = look.has_backlog && self.last.has_backlog && look.accepts == self.last.accepts;
+        let has_lasting_backlog = look.has_backlog && self.last.has_backlog;
+        let arm_listener = has_lasting_backlog && look.accepts == self.last.accepts;
+        let line_up = has_lasting_backlog && look.has_kept;
 
         self.attention = if rate > 0 || is_full || staff.on_standby + to_standby > recall {
             Attention::Glance(now + GLANCE)
@@ -128,7 +134,7 @@ impl Pace {
             Attention::Arrivals
         };
         (self.last, self.last_moment) = (look, now);
-        Verdict { take_over, arm_listener, to_standby, recall }
+        Verdict { take_over, line_up, arm_listener, to_standby, recall }
     }
 
     /// The cost of a request, and its CPU time.
@@ -205,6 +211,15 @@ mod tests {
             let mut scene = Scene::new();
             scene.look.wait_per_request = Some(Duration::from_micros(micros));
             assert_eq!(scene.takes_over_after(30, 100, 100), expected);
+        }
+    }
+
+    #[test]
+    fn new_connections_that_wait_behind_kept_ones_are_lined_up_with_them() {
+        for has_kept in [false, true] {
+            let mut scene = Scene::new();
+            (scene.look.has_backlog, scene.look.has_kept) = (true, has_kept);
+            assert_eq!([(); 2].map(|()| scene.glance(200, 10, 10).line_up), [false, has_kept]);
         }
     }
 
