@@ -53,6 +53,11 @@ impl Params {
         Ok(())
     }
 
+    /// So many more bytes can then be set without moving any, for while C points at them.
+    pub fn reserve(&mut self, bytes: usize) {
+        self.text.reserve(bytes);
+    }
+
     /// A repeated name keeps its position and takes the new value.
     pub fn set(&mut self, name: &[u8], value: &[u8]) {
         let Self { text, list, index, hasher } = self;

@@ -107,6 +107,8 @@ pub struct Options {
 pub struct Outcome {
     pub memory: u64,
     pub status: c_int,
+    pub exit_status: c_int,
+    pub has_used_signals: bool,
 }
 
 #[repr(C)]

@@ -46,11 +46,10 @@ unsafe fn run(channel: ManagerLink, Launch { title, name, flags, purpose }: Laun
         }
         return Ok(());
     };
-    let key = spec.key.clone();
-    let manager = Manager::new(channel, title, &name, spec)?;
+    let manager = Manager::new(channel, title, &name, spec.clone())?;
     // SAFETY: the caller vouches for it.
-    let php = unsafe { startup::start(&flags, Some(&key), false) }?;
-    let has_pool_settings = key.php.is_some_and(|start| start.pool_context.is_some());
+    let php = unsafe { startup::start(&flags, Some(&spec), false) }?;
+    let has_pool_settings = spec.key.php.is_some_and(|start| start.pool_context.is_some());
     manager.serve(startup::facts(php), &mut PhpEngine { php: Some(php), has_pool_settings });
     Ok(())
 }

@@ -35,6 +35,8 @@ pub struct Session<'a> {
     /// Text that has been lent to C.
     pub scratch: Vec<u8>,
     pub body_file: Option<File>,
+    /// What has come of a post without a length, if that is more than PHP takes.
+    pub least_length: Option<u64>,
     pub headers: Headers,
     pub stray_output: Splitter,
     pub user_ini: UserIni,
@@ -60,6 +62,7 @@ pub fn lend<T>(php: Php, worker: &mut Worker, role: Role, body: impl FnOnce() ->
         uri: Vec::new(),
         scratch: Vec::new(),
         body_file: None,
+        least_length: None,
         headers: Headers::default(),
         stray_output: Splitter::default(),
         user_ini: UserIni::default(),
@@ -126,7 +129,7 @@ impl Session<'_> {
     /// Waits for the worker's next request, and says whether there is one.
     pub fn next_request(&mut self) -> bool {
         self.in_request = self.worker.next_job().is_some();
-        (self.executing, self.has_logged, self.body_file) = (false, false, None);
+        (self.executing, self.has_logged, self.body_file, self.least_length) = (false, false, None, None);
         self.in_request
     }
 
@@ -158,7 +161,7 @@ impl Session<'_> {
             uri: c_text(&self.uri),
             authorization: param(b"HTTP_AUTHORIZATION"),
             cookies: param(b"HTTP_COOKIE"),
-            content_length: params.content_length() as i64,
+            content_length: self.content_length(),
             status: 200,
         }
     }
@@ -182,6 +185,10 @@ pub fn take_stock(request: Running) {
     with(|session| {
         let exchange = &mut session.worker.exchange;
         (exchange.memory, exchange.status) = (outcome.memory, outcome.status.try_into().ok());
+        session.worker.exit_code = outcome.exit_status as u8;
+        if outcome.has_used_signals {
+            session.worker.suspect_subprocesses();
+        }
     });
     opcache::report(request);
 }

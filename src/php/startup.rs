@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use fpm::config::{PhpSetting, PhpValue};
-use fpm::protocol::{PhpFacts, PhpFlags, PoolContext, TenantKey};
+use fpm::protocol::{ManagerSpec, PhpFacts, PhpFlags, PoolContext, TenantKey};
 use fpm::rights;
 use fpm::status::PhpHeaders;
 use fpm::sys::{environment, process};
@@ -46,7 +46,8 @@ fn leak(text: impl Into<Vec<u8>>) -> Result<*const c_char, String> {
 
 /// # Safety
 /// It may be called once, on the main thread.
-pub unsafe fn start(flags: &PhpFlags, key: Option<&TenantKey>, prints: bool) -> Result<Php, String> {
+pub unsafe fn start(flags: &PhpFlags, spec: Option<&ManagerSpec>, prints: bool) -> Result<Php, String> {
+    let key = spec.map(|spec| &spec.key);
     let php_fpm_directory = debian_directory("fpm").filter(|_| !flags.no_ini);
     let scan_dir_before = std::env::var_os(SCAN_DIR);
     if let Some(directory) =
@@ -60,7 +61,9 @@ pub unsafe fn start(flags: &PhpFlags, key: Option<&TenantKey>, prints: bool) -> 
         || search_path(&php_fpm_directory.filter(|directory| directory.join("php.ini").exists())?, flags);
     let ini_path = flags.ini_path.clone().map(OsString::from).or_else(php_fpm_search);
     let pool_settings = key.and_then(|key| key.php.as_ref()).map_or(&[][..], |php| &php.settings);
-    let lines = flags.defines.iter().map(|define| define_line(define));
+    // Opcache would kill a resident worker in the middle of its work. The master retires it instead.
+    let for_residents = spec.filter(|spec| spec.has_residents).map(|_| "opcache.force_restart_timeout=0\n".to_owned());
+    let lines = for_residents.into_iter().chain(flags.defines.iter().map(|define| define_line(define)));
     let lines = lines.chain(pool_settings.iter().filter(|setting| setting.is_read_at_start()).map(setting_line));
     let start = ffi::Start {
         ini_path: ini_path.map_or(Ok(std::ptr::null()), |path| leak(path.into_vec()))?,

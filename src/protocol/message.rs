@@ -200,6 +200,8 @@ pub enum Report {
     AskedToLeave {
         at_once: bool,
     },
+    /// It will take no other job, but its script has yet to ask for one.
+    Retiring(ExitReason),
     Leaving(ExitReason),
     /// `epoch` counts up when a restart is scheduled, which makes it odd, and again when that has come.
     Opcache {

@@ -24,8 +24,9 @@ pub fn install_handlers() {
     }
 }
 
-/// `last_words` runs in a signal handler of a process that is about to die, so it should neither lock nor allocate.
-pub fn set_last_words(last_words: fn()) {
+/// # Safety
+/// `last_words` runs in a signal handler, so it must be async-signal-safe.
+pub unsafe fn set_last_words(last_words: fn()) {
     let _ = LAST_WORDS.set(last_words);
 }
 

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
@@ -11,6 +12,8 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use super::time::{Moment, millis};
 use super::{check, retry};
+
+static HAS_KEPT_ANY: AtomicBool = AtomicBool::new(false);
 
 /// Waits for one of `wanted`, a hang-up or an error, and says whether one came in time.
 pub fn wait(fd: impl AsFd, wanted: PollFlags, timeout: Option<Duration>) -> bool {
@@ -43,6 +46,7 @@ pub fn poll(entries: &mut [libc::pollfd], timeout: Option<Duration>) -> io::Resu
 
 /// Takes ownership of a descriptor that was left open for this program at exec.
 pub fn inherit(number: RawFd) -> io::Result<OwnedFd> {
+    assert!(!HAS_KEPT_ANY.load(SeqCst), "a descriptor that has an owner could be taken for an inherited one");
     // SAFETY: these calls only read and set a flag. What has an owner is close-on-exec, so this has none until now.
     unsafe {
         if number <= libc::STDERR_FILENO || check(libc::fcntl(number, libc::F_GETFD))? & libc::FD_CLOEXEC != 0 {
@@ -59,7 +63,9 @@ pub fn copy_of(number: RawFd) -> io::Result<OwnedFd> {
     unsafe { Ok(OwnedFd::from_raw_fd(check(libc::fcntl(number, libc::F_DUPFD_CLOEXEC, 3))?)) }
 }
 
+/// After this, [`inherit`] panics.
 pub fn keep_across_exec(fd: impl AsFd) -> io::Result<()> {
+    HAS_KEPT_ANY.store(true, SeqCst);
     fcntl(fd, FcntlArg::F_SETFD(FdFlag::empty()))?;
     Ok(())
 }

@@ -6,7 +6,7 @@ use std::io;
 
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{Signal, killpg};
-use nix::unistd::{Pid, getpgid, getsid, setpgid};
+use nix::unistd::{Pid, getpgid, getpgrp, getsid, setpgid};
 
 use super::process;
 
@@ -16,6 +16,7 @@ pub struct RequestGroup {
     id: Option<Pid>,
     /// The page faults of all children that had been collected when the group was made. Each child adds some.
     child_faults: i64,
+    is_suspect: bool,
 }
 
 impl RequestGroup {
@@ -25,12 +26,18 @@ impl RequestGroup {
         if id.is_none() {
             let _ = getsid(None).and_then(|session| setpgid(SELF, session));
         }
-        Self { id, child_faults: child_faults() }
+        Self { id, child_faults: child_faults(), is_suspect: false }
+    }
+
+    /// Children that the kernel collects, because SIGCHLD is ignored, leave no trace.
+    pub fn suspect_use(&mut self) {
+        self.is_suspect = true;
     }
 
     /// Leaves behind whatever has been started in the group, so that nothing that befalls this process harms it.
     pub fn leave_if_used(&mut self) {
-        if self.child_faults != child_faults() || self.id.is_some_and(process::has_child_in_group) {
+        let is_used = |id| getpgrp() != id || process::has_child_in_group(id);
+        if self.is_suspect || self.child_faults != child_faults() || self.id.is_some_and(is_used) {
             *self = Self::enter();
         }
     }
@@ -56,6 +63,9 @@ fn join_new_group() -> io::Result<Pid> {
     let founder = Pid::from_raw(spawn_founder()?);
     let _ = setpgid(founder, founder);
     let joined = setpgid(SELF, founder);
+    #[cfg(target_os = "linux")]
+    let _ = nix::sys::wait::waitpid(founder, Some(nix::sys::wait::WaitPidFlag::__WCLONE));
+    #[cfg(not(target_os = "linux"))]
     process::wait(founder.as_raw());
     Ok(joined.map(|()| founder)?)
 }
@@ -71,7 +81,8 @@ fn spawn_founder() -> io::Result<i32> {
 
     let mut stack = [0_u128; 1024];
     let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK)?;
-    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
+    // Without SIGCHLD, so that it waits to be collected whatever a script has done to that signal.
+    let flags = libc::CLONE_VM | libc::CLONE_VFORK;
     // SAFETY: this thread waits while the child makes one system call on its own stack, with no signal to handle.
     let founder = unsafe { libc::clone(found_group, stack.as_mut_ptr_range().end.cast(), flags, std::ptr::null_mut()) };
     let founder = super::check(founder);

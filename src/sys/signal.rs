@@ -135,8 +135,9 @@ pub fn wait_for_order_or_child(channel: BorrowedFd, timeout: Option<Duration>) {
     let _ = pselect(None, &mut readable, None, None, timeout.as_ref(), &SigSet::empty());
 }
 
-/// Makes this process survive the signals from outside, with none blocked.
+/// Makes this process survive the signals from outside, with none blocked. Panics on any but the main thread.
 pub fn catch_outside_signals() {
+    assert_eq!(std::thread::current().name(), Some("main"), "the thread must last as long as the process");
     OWNER.store(getpid().as_raw(), SeqCst);
     MAIN_THREAD.store(pthread_self() as usize, SeqCst);
     for signal in FROM_OUTSIDE {

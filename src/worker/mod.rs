@@ -80,6 +80,8 @@ pub struct Worker {
     pub pool: Pool,
     pub exchange: Exchange,
     pub log_limit: Option<usize>,
+    /// What a script's forked copy of the worker exits with.
+    pub exit_code: u8,
     id: WorkerId,
     link: &'static WorkerLink,
     scoreboard: &'static Scoreboard,
@@ -93,6 +95,7 @@ pub struct Worker {
     requests_left: Option<u64>,
     booted: bool,
     in_job: bool,
+    is_job_counted: bool,
     has_tasks: bool,
     leaving: Option<ExitReason>,
     has_taken_leave: bool,
@@ -153,11 +156,13 @@ impl Worker {
             requests_left: max_requests,
             booted: false,
             in_job: false,
+            is_job_counted: false,
             has_tasks: false,
             leaving: None,
             has_taken_leave: false,
             pool,
             log_limit,
+            exit_code: 0,
             id,
             link,
             scoreboard,
@@ -201,7 +206,7 @@ impl Worker {
     }
 
     fn begin_job(&mut self, job: &Job, since: Option<Moment>) {
-        self.in_job = true;
+        (self.in_job, self.is_job_counted) = (true, false);
         if let Job::Task(payload) = job {
             self.exchange.describe_task(payload.length());
         }
@@ -218,7 +223,7 @@ impl Worker {
     fn end_job(&mut self) {
         if worker_signal::is_forked_child() {
             // The request and the connection are its parent's.
-            sys::process::exit(0);
+            sys::process::exit(self.exit_code);
         }
         if !std::mem::take(&mut self.in_job) {
             return;
@@ -238,6 +243,14 @@ impl Worker {
         }
         if std::mem::take(&mut self.has_tasks) {
             self.tell(&Report::ForgetTasks);
+        }
+        self.count_job();
+    }
+
+    /// Decides whether this job is the worker's last.
+    fn count_job(&mut self) {
+        if std::mem::replace(&mut self.is_job_counted, true) {
+            return;
         }
         self.requests_left = self.requests_left.map(|left| left.saturating_sub(1));
         if self.requests_left == Some(0) {
@@ -263,6 +276,9 @@ impl Worker {
 
     /// Completes the reply and frees the connection, while the job goes on. False if that was done before.
     pub fn finish_early(&mut self) -> bool {
+        if worker_signal::is_forked_child() {
+            return false;
+        }
         let open = self.exchange.is_open();
         self.seal_request();
         self.scoreboard.mark_finishing();
@@ -275,7 +291,29 @@ impl Worker {
 
     /// The main script has returned. What follows escapes the slowlog, as in php-fpm.
     pub fn mark_finishing(&self) {
-        self.scoreboard.mark_finishing();
+        if !worker_signal::is_forked_child() {
+            self.scoreboard.mark_finishing();
+        }
+    }
+
+    /// For a script that goes on between its jobs, and may never ask for another. If this was its last, the master
+    /// starts the time that a retiring worker has.
+    pub fn finish_between_jobs(&mut self) {
+        self.finish_early();
+        self.count_job();
+        if let Some(reason) = self.leaving {
+            self.tell(&Report::Retiring(reason));
+        }
+    }
+
+    /// Whether it will take no other job.
+    pub fn is_leaving(&self) -> bool {
+        self.leaving.is_some() || self.scoreboard.must_retire()
+    }
+
+    /// The job may have started subprocesses that the worker cannot tell of.
+    pub fn suspect_subprocesses(&mut self) {
+        self.group.suspect_use();
     }
 
     pub fn leave_after_job(&mut self) {
@@ -286,6 +324,10 @@ impl Worker {
     pub fn take_leave(&mut self) {
         self.end_job();
         self.give_up_connection();
+        if self.booted {
+            // What still runs is not the last user's.
+            self.exchange.params.clear();
+        }
         if self.booted && !std::mem::replace(&mut self.has_taken_leave, true) {
             let reason = *self.leaving.get_or_insert(ExitReason::Ended);
             self.tell(&Report::Leaving(reason));
@@ -323,10 +365,16 @@ impl Worker {
 
     /// A failure means that the master has gone, which the next wait for an order finds out.
     pub fn tell(&self, report: &Report) {
-        let _ = self.link.send(report);
+        if !worker_signal::is_forked_child() {
+            let _ = self.link.send(report);
+        }
     }
 
     fn ask(&self, report: &Report) -> Option<Order> {
+        // The answer could go to either of a parent and its forked child.
+        if worker_signal::is_forked_child() {
+            return None;
+        }
         self.link.send(report).ok()?;
         self.link.receive().ok()
     }

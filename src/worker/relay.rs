@@ -102,11 +102,14 @@ pub fn measure_body(exchange: &mut Exchange) -> bool {
             let complaint = format!("cannot keep the request body in {}: {}", directory.display(), describe(&error));
             ("502 Bad Gateway", complaint)
         }
-        Ok(()) if exchange.is_cut_short() => ("400 Bad Request", "the request body is incomplete".into()),
-        Ok(()) if exchange.coming_body().is_some() => {
+        Ok(_) if exchange.is_cut_short() => ("400 Bad Request", "the request body is incomplete".into()),
+        Ok(_) if exchange.coming_body().is_some() => {
             ("413 Content Too Large", format!("a request body without a length exceeds {MAX_HELD} bytes"))
         }
-        Ok(()) => return true,
+        Ok(length) => {
+            exchange.set_length(length);
+            return true;
+        }
     };
     refuse(exchange, status, &complaint);
     false

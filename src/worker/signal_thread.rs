@@ -64,7 +64,11 @@ impl SignalThread {
 
     pub fn start(mut self) -> std::io::Result<()> {
         let scoreboard = *SCOREBOARD.get_or_init(|| self.scoreboard);
-        crash::set_last_words(answer_crash);
+        #[allow(unsafe_code)]
+        // SAFETY: it only uses atomics, and sends from the stack.
+        unsafe {
+            crash::set_last_words(answer_crash);
+        }
         let thread = worker_signal::start_thread(move |signal| self.handle(signal))?;
         scoreboard.signal_thread.store(thread as u32, SeqCst);
         Ok(())

@@ -80,6 +80,22 @@ fn post_max_size_holds_without_a_length() {
 }
 
 #[test]
+fn a_post_past_the_pools_limit_gets_no_false_length() {
+    let code = "echo json_encode([strlen($_POST['a'] ?? file_get_contents('php://input')), $_SERVER['CONTENT_LENGTH'] ?? '']);";
+    let builder = site().pool("php_value[post_max_size] = 100K").script("a.php", code);
+    let server = builder.file("www/.user.ini", "post_max_size = 600K").start();
+    let send = |kind, body: &[u8]| {
+        let request = server.request("/a.php").post(kind, body).param("CONTENT_LENGTH", "");
+        server.send(&request).json()
+    };
+    let form = |length| multipart(&[("a", &"x".repeat(length))], "f", "f", b"f");
+    assert_eq!(send(MULTIPART, &form(500_000)), serde_json::json!([500_000, form(500_000).len().to_string()]));
+    assert_eq!(send("application/octet-stream", &[b'x'; 2_000_000]), serde_json::json!([2_000_000, ""]));
+    let refused = server.send(&server.request("/a.php").post(MULTIPART, form(2_000_000)).param("CONTENT_LENGTH", ""));
+    assert!(refused.stderr.contains("exceeds the limit of 614400"), "{refused:?}");
+}
+
+#[test]
 fn a_body_without_a_length_that_breaks_off_is_an_error() {
     for builder in both_kinds(SHOW) {
         let server = builder.start();

@@ -78,10 +78,14 @@ fn a_profiler_sees_no_call_of_ours() {
 
 #[test]
 fn a_forked_child_neither_ends_the_reply_nor_takes_requests() {
-    let server = with_probe().start();
-    let code = "if (!$child = pcntl_fork()) exit;
-        while (!str_contains(file_get_contents(\"/proc/$child/stat\"), ') Z')) usleep(2000);
-        echo getmypid();";
-    let worker = pid_in(&eval(&server, code));
-    assert!((0..10).all(|_| server.worker_of("www") == worker));
+    let resident = "worker.kind = resident\nworker.script = {root}/worker.php";
+    for kind in ["", resident] {
+        let builder = with_probe().script("worker.php", "while (fpm_handle_request(fn () => eval(getenv('CODE'))));");
+        let server = builder.pool(kind).pool("request_terminate_timeout = 1").start();
+        let fork = "if (!pcntl_fork()) { fastcgi_finish_request(); exit(3); } $status = probe_child_status();";
+        let worker = pid_in(&eval(&server, "echo getmypid();"));
+        assert_eq!(eval(&server, &format!("{fork} echo $status;")).ok(), "3", "{kind}");
+        assert!((0..10).all(|_| pid_in(&eval(&server, "echo getmypid();")) == worker));
+        assert_eq!(eval(&server, &format!("{fork} sleep(100);")).status, 504);
+    }
 }

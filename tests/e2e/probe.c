@@ -3,6 +3,7 @@
 #include <php.h>
 #include <pthread.h>
 #include <signal.h>
+#include <sys/wait.h>
 #include <zend_observer.h>
 
 static zend_long status_calls;
@@ -73,6 +74,13 @@ static ZEND_FUNCTION(pcntl_fork)
 	RETURN_LONG(fork());
 }
 
+static ZEND_FUNCTION(probe_child_status)
+{
+	int status = 0;
+	wait(&status);
+	RETURN_LONG(WEXITSTATUS(status));
+}
+
 ZEND_BEGIN_ARG_INFO(none, 0)
 ZEND_END_ARG_INFO()
 
@@ -83,6 +91,7 @@ static const zend_function_entry functions[] = {
 	ZEND_FALIAS(pcntl_sigprocmask, probe_block_all, none)
 	ZEND_FE(pcntl_signal, none)
 	ZEND_FE(pcntl_fork, none)
+	ZEND_FE(probe_child_status, none)
 	ZEND_FE_END
 };
 

@@ -164,3 +164,15 @@ fn as_pid_1_it_reaps_orphans_upgrades_and_stops() {
     held.release(&server);
     assert!(server.wait().success());
 }
+
+#[test]
+fn a_refused_body_that_stalls_does_not_hold_up_a_stop() {
+    let server = site().global("process_control_timeout = 1h").start();
+    let request = server.request("/pid.php").param("REQUEST_METHOD", "PUT").param("CONTENT_LENGTH", "1000000").encode();
+    let mut connection = server.connect();
+    // Without the record that ends the body.
+    connection.write(&request[..request.len() - 8]).unwrap();
+    connection.reply().ok();
+    server.signal(Signal::SIGTERM);
+    assert!(server.wait().success());
+}

@@ -101,6 +101,9 @@ fn signals_to_every_process_cut_no_wait_short() {
         "$began = hrtime(true); usleep(2000000); echo hrtime(true) - $began >= 2e9;",
         "echo time_nanosleep(2, 0) === true;",
         "$pair = stream_socket_pair(1, 1, 0); $read = [$pair[0]]; echo stream_select($read, $no, $no, 2) === 0;",
+        "$mute = stream_socket_server('tcp://127.0.0.1:0'); $port = explode(':', stream_socket_get_name($mute, false))[1];
+            $began = hrtime(true); if (function_exists('ftp_connect')) @ftp_connect('127.0.0.1', $port, 2); else sleep(2);
+            echo hrtime(true) - $began >= 2e9;",
         "$pair = stream_socket_pair(1, 1, 0); stream_set_timeout($pair[0], 2); fread($pair[0], 1);
             echo stream_get_meta_data($pair[0])['timed_out'];",
     ];
@@ -114,7 +117,7 @@ fn signals_to_every_process_cut_no_wait_short() {
     for signal in [Signal::SIGUSR1, Signal::SIGTERM] {
         server.processes().iter().rev().for_each(|process| signal_if_there(process.pid, signal));
     }
-    assert_eq!(connections.map(|mut connection| connection.reply().ok()), ["1"; 5]);
+    assert_eq!(connections.map(|mut connection| connection.reply().ok()), ["1"; 6]);
     assert!(server.wait().success());
 }
 

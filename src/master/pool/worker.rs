@@ -344,6 +344,9 @@ impl Worker {
             Report::Trace { frames, complete } => self.on_trace(&frames.decode(), complete, ctx),
             Report::Expired => self.kill_for_expiry(ctx),
             Report::AskedToLeave { at_once } => self.on_asked_to_leave(at_once, drain_timeout, ctx),
+            Report::Retiring(reason) => {
+                self.retire(as_own_reason(reason), self.child.generation.config.pm.drain_timeout, ctx)
+            }
             Report::Leaving(reason) => self.on_leaving(reason, ctx),
             Report::Opcache { figures, epoch, is_used } => self.on_opcache(figures, epoch, is_used, ctx),
             Report::Submit { pool, .. } if !self.child.generation.config.task_pools.contains(&pool) => {
@@ -388,8 +391,7 @@ impl Worker {
     }
 
     fn on_leaving(&mut self, reason: ExitReason, ctx: &mut Ctx) {
-        let is_its_to_say = matches!(reason, ExitReason::MaxRequests | ExitReason::MaxMemory);
-        self.history.reason.get_or_insert(if is_its_to_say { reason } else { ExitReason::Ended });
+        self.history.reason.get_or_insert(as_own_reason(reason));
         self.history.has_taken_leave = true;
         self.apply(life::Event::Leave(EXIT_TIME), ctx);
     }
@@ -452,6 +454,11 @@ impl Worker {
         let departed = Departed { pid, name, tenant, owner: Some(owner), born, left: ctx.now, expectation };
         ctx.events.extend([Event::ForgetTasks(id), Event::Departed(departed)]);
     }
+}
+
+/// A worker may not claim that the master wanted it gone.
+fn as_own_reason(reason: ExitReason) -> ExitReason {
+    if matches!(reason, ExitReason::MaxRequests | ExitReason::MaxMemory) { reason } else { ExitReason::Ended }
 }
 
 fn cut(text: &str, limit: usize) -> &str {

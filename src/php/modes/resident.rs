@@ -45,6 +45,7 @@ fn run(request: Running, script: &Path, role: Role) -> String {
         Err(error) => return format!("cannot be opened: {}", sys::describe(&error)),
     };
     let cause = request.last_error().filter(|_| status == 255).map(|error| format!(": {error}"));
+    session::with(|session| session.worker.exit_code = status as u8);
     request.end_last_request();
     session::with(|session| session.worker.take_leave());
     let call = if role == Role::Task { "fpm_handle_task" } else { "fpm_handle_request" };
@@ -109,11 +110,21 @@ unsafe extern "C" fn rs_request_started() -> bool {
 /// # Safety
 /// A PHP request must be running.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn rs_request_done() {
+unsafe extern "C" fn rs_request_done(is_last: bool) {
     // SAFETY: the caller vouches for it.
     session::take_stock(unsafe { Running::assume() });
     session::with(|session| {
         (session.in_request, session.executing) = (false, false);
-        session.worker.finish_early();
+        if is_last { session.worker.take_leave() } else { session.worker.finish_between_jobs() }
+    });
+}
+
+/// The script asks for another request. If it will get none, the time for its exit runs from now.
+#[unsafe(no_mangle)]
+extern "C" fn rs_leave_if_due() {
+    session::with(|session| {
+        if session.worker.has_booted() && session.worker.is_leaving() {
+            session.worker.take_leave();
+        }
     });
 }

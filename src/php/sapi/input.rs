@@ -14,22 +14,61 @@ use crate::engine::Php;
 use crate::ffi::{RawText, Room, Text, pointer};
 use crate::session::{self, Session, try_with};
 
+/// Room for a `CONTENT_LENGTH` param.
+const LENGTH_PARAM: usize = 64;
+
 /// PHP checks `post_max_size` against the length that it is told, so a post that came without one is measured first.
 pub fn measure_post(php: Php) {
     let needs_length = session::with(|session| {
         let exchange = &session.worker.exchange;
         exchange.coming_body() == Some(BodyLength::Unknown) && exchange.params.get(b"REQUEST_METHOD") == Some(b"POST")
     });
-    let Some(limit) = php.form_limit().filter(|_| needs_length) else { return };
-    let setting = |name| php.setting(name).map(PathBuf::from).filter(|directory| directory.is_dir());
-    let directory = setting("upload_tmp_dir").or_else(|| setting("sys_temp_dir")).unwrap_or_else(std::env::temp_dir);
-    if let Err(error) = session::with(|session| session.worker.exchange.measure_body(limit, &directory)) {
-        let text = format!("Unable to keep the request body in {}: {}", directory.display(), sys::describe(&error));
-        session::report("ERROR", text.as_bytes());
+    if let Some(limit) = php.form_limit().filter(|_| needs_length) {
+        measure(php, limit);
+        session::with(|session| session.worker.exchange.params.reserve(LENGTH_PARAM));
     }
 }
 
+fn measure(php: Php, limit: u64) {
+    let setting = |name| php.setting(name).map(PathBuf::from).filter(|directory| directory.is_dir());
+    let directory = setting("upload_tmp_dir").or_else(|| setting("sys_temp_dir")).unwrap_or_else(std::env::temp_dir);
+    match session::with(|session| session.worker.exchange.measure_body(limit, &directory)) {
+        Ok(length) => session::with(|session| session.note_length(length, length > limit)),
+        Err(error) => {
+            let text = format!("Unable to keep the request body in {}: {}", directory.display(), sys::describe(&error));
+            session::report("ERROR", text.as_bytes());
+        }
+    }
+}
+
+/// `.user.ini` may have raised the limit since the post was measured. Gives the length that PHP is to go by.
+#[unsafe(no_mangle)]
+extern "C" fn rs_measure_further() -> i64 {
+    let (php, is_over_limit) = session::with(|session| (session.php, session.least_length.is_some()));
+    if is_over_limit {
+        measure(php, php.form_limit().unwrap_or(u64::MAX));
+    }
+    session::with(|session| session.content_length())
+}
+
 impl Session<'_> {
+    /// A script that reads the body itself would take a length that is too low for the truth. PHP refuses such a form
+    /// though, and applications tell that from its length.
+    fn note_length(&mut self, length: u64, is_over_limit: bool) {
+        let exchange = &mut self.worker.exchange;
+        let kind = exchange.params.get(b"CONTENT_TYPE").unwrap_or_default().to_ascii_lowercase();
+        let is_form =
+            kind.starts_with(b"multipart/form-data") || kind.starts_with(b"application/x-www-form-urlencoded");
+        if is_form || !is_over_limit {
+            exchange.set_length(length);
+        }
+        self.least_length = is_over_limit.then_some(length);
+    }
+
+    pub fn content_length(&self) -> i64 {
+        self.least_length.unwrap_or_else(|| self.worker.exchange.params.content_length()) as i64
+    }
+
     /// nginx can pass the body as a file that it has written.
     fn read_body(&mut self, buffer: &mut [u8]) -> Result<usize, String> {
         let exchange = &mut self.worker.exchange;

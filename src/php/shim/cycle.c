@@ -192,6 +192,14 @@ void drop_superglobals(void)
 	zend_hash_str_del(&EG(symbol_table), ZEND_STRL("_SESSION"));
 }
 
+void forget_user(void)
+{
+	end_session();
+	drop_superglobals();
+	close_body();
+	stop_module(filter_module);
+}
+
 /* Code that is compiled already will not ask for a lazy superglobal again, so each one in use is built now. */
 static void rebuild_superglobals(void)
 {

@@ -200,5 +200,6 @@ int apply_directory_settings(void)
 			php_ini_activate_config(settings, PHP_INI_PERDIR, PHP_INI_STAGE_HTACCESS);
 		}
 	}
+	SG(request_info).content_length = rs_measure_further();
 	return SUCCESS;
 }

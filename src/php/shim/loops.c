@@ -110,8 +110,9 @@ static void end_request_for_good(void)
 	attempt(php_output_end_all);
 	attempt(end_session);
 	attempt(send_pending_headers);
-	rs_request_done();
+	rs_request_done(true);
 	php_free_shutdown_functions();
+	attempt(forget_user);
 	BG(user_shutdown_function_names) = earlier_shutdown_functions;
 	earlier_shutdown_functions = NULL;
 }
@@ -140,8 +141,7 @@ void shim_end_last_request(void)
 	}
 	/* What remains to be run is not the last user's, and must not see who that was. */
 	if (has_booted && shim_role == ROLE_RESIDENT) {
-		attempt(end_session);
-		attempt(drop_superglobals);
+		attempt(forget_user);
 	}
 	in_callback = true;
 }
@@ -160,14 +160,19 @@ static bool serve_request(zend_fcall_info *call, zend_fcall_info_cache *cache)
 		SG(sapi_headers).http_response_code = 400;
 	}
 	zval_ptr_dtor(&result);
-	if (!report_exception()) {
-		end_request_at_exit();
-		return false;
+	/* Each of these can call the script, which can exit there too. */
+	static void (*const last_steps[])(void) = { php_output_end_all, end_session, send_pending_headers };
+	for (size_t index = 0; report_exception(); index++) {
+		if (index == COUNT(last_steps)) {
+			close_cycle();
+			in_request = false;
+			rs_request_done(false);
+			return true;
+		}
+		last_steps[index]();
 	}
-	close_cycle();
-	in_request = false;
-	rs_request_done();
-	return true;
+	end_request_at_exit();
+	return false;
 }
 
 ZEND_FUNCTION(fpm_handle_request)
@@ -181,7 +186,10 @@ ZEND_FUNCTION(fpm_handle_request)
 		RETURN_THROWS();
 	}
 	in_callback = true;
+	rs_leave_if_due();
 	drop_superglobals();
+	/* Otherwise the destructors of this request's garbage would run in another's. */
+	gc_collect_cycles();
 	report_exception();
 	close_cycle();
 	stop_timer();

@@ -6,7 +6,8 @@
 
 struct outcome {
 	uint64_t memory;
-	int status;
+	int status, exit_status;
+	bool has_used_signals;
 };
 
 /* PHP only tests the server context for NULL, which means that there is no request. */
@@ -206,7 +207,8 @@ struct text shim_auth_user(void)
 
 struct outcome shim_outcome(void)
 {
-	return (struct outcome){ zend_memory_peak_usage(true), SG(sapi_headers).http_response_code };
+	return (struct outcome){ zend_memory_peak_usage(true), SG(sapi_headers).http_response_code, EG(exit_status),
+		script_has_used_signals() };
 }
 
 struct text shim_last_error(void)

@@ -7,8 +7,10 @@
 
 /* The functions that give up when a signal handler has run. PHP's streams and the usual client libraries try again. */
 static const char *const waiting_functions[] = { "sleep", "usleep", "time_nanosleep", "stream_select", "stream_socket_accept",
-	"socket_select", "socket_accept", "socket_read", "socket_recv", "socket_recvfrom", "msg_receive", "msg_send", "mysqli_poll",
-	"pg_socket_poll" };
+	"socket_select", "socket_accept", "socket_read", "socket_recv", "socket_recvfrom", "socket_recvmsg", "socket_connect",
+	"socket_write", "socket_send", "socket_sendto", "socket_sendmsg", "msg_receive", "msg_send", "mysqli_poll", "pg_socket_poll" };
+/* All of its functions do. */
+#define WAITING_MODULE "ftp"
 static const char *const signal_functions[] = { "pcntl_signal", "pcntl_sigprocmask", "pcntl_alarm" };
 
 static bool is_worker, has_used_signals;
@@ -40,6 +42,10 @@ void hook_signal_functions(void)
 {
 	for (size_t index = 0; index < COUNT(waiting_functions); index++) {
 		wrap_function(waiting_functions[index], wait_undisturbed);
+	}
+	zend_module_entry *module = zend_hash_str_find_ptr(&module_registry, ZEND_STRL(WAITING_MODULE));
+	for (const zend_function_entry *function = module ? module->functions : NULL; function && function->fname; function++) {
+		wrap_function(function->fname, wait_undisturbed);
 	}
 	for (size_t index = 0; index < COUNT(signal_functions); index++) {
 		wrap_function(signal_functions[index], use_signals);

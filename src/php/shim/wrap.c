@@ -5,7 +5,7 @@
 static struct {
 	const char *name;
 	zif_handler handler;
-} wrapped[32];
+} wrapped[96];
 static size_t wrapped_count;
 
 /* Does nothing if there is no such function, or if it is wrapped already. */

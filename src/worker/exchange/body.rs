@@ -1,6 +1,6 @@
 //! Reads a request's body. The end of the STDIN stream ends it, and `CONTENT_LENGTH` says whether it was whole.
 
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -86,27 +86,33 @@ impl Exchange {
         }
     }
 
-    /// Reads a body of unknown length ahead, to its end or past `limit`, and sets `CONTENT_LENGTH` to what came.
-    /// A large one waits in a nameless file in `directory`. After an error the body counts as cut short.
-    pub fn measure_body(&mut self, limit: u64, directory: &Path) -> io::Result<()> {
-        let mut spool = SpooledTempFile::new_in(MAX_SPOOLED_IN_MEMORY, directory);
-        let (mut length, mut written) = (0, Ok(()));
-        while length <= limit && written.is_ok() {
-            match self.wait_for_body(usize::MAX, |bytes| written = spool.write_all(bytes)) {
-                0 => break,
-                count => length += count as u64,
+    /// Reads a body of unknown length ahead, to its end or past `limit`, and gives how much has come. A second call goes
+    /// on from there, if none has been taken. A large one waits in a nameless file in `directory`. After an error the
+    /// body counts as cut short.
+    pub fn measure_body(&mut self, limit: u64, directory: &Path) -> io::Result<u64> {
+        let mut spool =
+            self.body.spool.take().unwrap_or_else(|| SpooledTempFile::new_in(MAX_SPOOLED_IN_MEMORY, directory));
+        let mut measure = || {
+            let (mut length, mut written) = (spool.seek(SeekFrom::End(0))?, Ok(()));
+            while length <= limit && written.is_ok() {
+                match self.wait_for_body(usize::MAX, |bytes| written = spool.write_all(bytes)) {
+                    0 => break,
+                    count => length += count as u64,
+                }
             }
-        }
-        if let Err(error) = written.and_then(|()| spool.rewind()) {
-            self.give_up_body(true);
-            return Err(error);
-        }
+            written.and_then(|()| spool.rewind()).map(|()| length)
+        };
+        let length = measure().inspect_err(|_| self.give_up_body(true))?;
+        self.body.spool = Some(spool);
+        Ok(length)
+    }
+
+    /// Gives a body that has been measured its `CONTENT_LENGTH`.
+    pub fn set_length(&mut self, length: u64) {
         if length > 0 {
             self.params.set(b"CONTENT_LENGTH", length.to_string().as_bytes());
             self.scoreboard.content_length.store(length, Relaxed);
         }
-        self.body.spool = Some(spool);
-        Ok(())
     }
 
     /// Passes up to `limit` bytes of the body to `take`, without waiting, and gives their count: 0 at its end.

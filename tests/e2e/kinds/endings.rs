@@ -169,7 +169,9 @@ fn a_request_that_ends_the_script_gets_nothing_that_others_left() {
         function main() { $kept = []; while (fpm_handle_request(function () use (&$kept) { eval(getenv('CODE')); })); }
         main();";
     let alice = "$kept[] = new Left; $GLOBALS['global'] = new Left; $_SESSION = $_GET = [new Left];
-        register_shutdown_function(function () { @setcookie('user', 'alice'); echo 'left by alice', @$_COOKIE['bob'], \"\\n\";
+        $cycle = new ArrayObject([new Left]); $cycle[] = $cycle;
+        register_shutdown_function(function () { @setcookie('user', 'alice'); echo 'left by alice', @$_COOKIE['bob'],
+            getenv('HTTP_COOKIE'), json_encode(getallheaders()), filter_input(INPUT_COOKIE, 'bob'), \"\\n\";
             file_put_contents('{dir}/tmp/ran', 'x', FILE_APPEND); });";
     let own = "ob_start(); echo 'bob'; register_shutdown_function(function () { header('X-Own: 1'); echo ' ends';
         register_shutdown_function(fn () => print '.'); });";
@@ -180,6 +182,7 @@ fn a_request_that_ends_the_script_gets_nothing_that_others_left() {
         ("trigger_error('fatal', E_USER_ERROR);", 500),
         ("set_time_limit(1); for (;;);", 500),
         ("register_shutdown_function(fn () => register_shutdown_function(fn () => exit)); exit;", 200),
+        ("register_shutdown_function('gc_collect_cycles'); exit;", 200),
         ("register_shutdown_function(fn () => register_shutdown_function(fn () => oops())); exit;", 500),
     ];
     for (round, (ending, status)) in endings.into_iter().enumerate() {
@@ -226,11 +229,19 @@ fn without_a_time_limit_the_limit_for_input_ends_nothing() {
 #[test]
 fn a_worker_that_hangs_as_it_ends_is_replaced() {
     const LOOP: &str = "while (fpm_handle_request(fn () => eval(getenv('CODE'))));";
-    let destructor = format!("$stuck = new class {{ function __destruct() {{ sleep(1000); }} }}; {LOOP}");
+    const STUCK: &str = "new class { function __destruct() { sleep(1000); } }";
+    let destructor = format!("$stuck = {STUCK}; {LOOP}");
     let hangs = [
         (format!("{LOOP} sleep(1000);"), "pm.max_requests = 1", ""),
         (destructor.clone(), "pm.max_memory = 1M", ""),
         (destructor, "", "exit;"),
+        (format!("function main() {{ $stuck = {STUCK}; {LOOP} }} main();"), "", "exit;"),
+        (LOOP.into(), "pm.max_requests = 1", &*format!("$_GET[] = {STUCK};")),
+        (
+            "fpm_handle_request(fn () => print getmypid()); sleep(1000);".into(),
+            "pm.max_requests = 1\npm.drain_timeout = 1",
+            "",
+        ),
     ];
     let servers = hangs.map(|(script, limit, ending)| {
         let server = resident_script(&script).pool(limit).start();
@@ -238,4 +249,19 @@ fn a_worker_that_hangs_as_it_ends_is_replaced() {
         (server, first)
     });
     servers.iter().for_each(|(server, first)| assert_ne!(pid(server), *first));
+}
+
+#[test]
+fn the_garbage_of_one_request_is_not_destructed_in_another() {
+    let server = resident("class Left { public $me; function __destruct() { @setcookie('user', 'alice'); } }").start();
+    server.eval("$left = new Left; $left->me = $left;").ok();
+    let reply = server.eval("for ($i = 0; $i < 20000; $i++) { $cycle = new stdClass; $cycle->me = $cycle; }");
+    assert_eq!((reply.status, reply.header("Set-Cookie")), (200, None));
+}
+
+#[test]
+fn an_exit_in_a_header_callback_still_runs_the_requests_shutdown_functions() {
+    let server = resident("").start();
+    let code = "register_shutdown_function(fn () => print 'last'); header_register_callback(fn () => exit);";
+    assert_eq!(server.eval(code).ok(), "last");
 }

@@ -83,3 +83,23 @@ fn worker_mode_shows_only_in_the_resident_pool_of_a_shared_script() {
         assert_eq!(plain(&server, "include '{root}/front.php';").ok(), "none");
     }
 }
+
+#[test]
+fn a_restart_comes_though_no_worker_has_another_reason_to_boot() {
+    let pool = "pm = ondemand\npm.max_children = 3\npm.process_idle_timeout = 1h";
+    let server = resident("").flags(&["-d", "opcache.file_update_protection=0"]).pool(pool).start();
+    let mut running = server.begin(&server.code(&gate("busy")));
+    server.wait_at("busy");
+    server.eval("opcache_reset();").ok();
+    until("a worker has booted without the cache", || server.eval(STATE).json() == json!([false, 0]));
+    server.open("busy");
+    running.reply().ok();
+    until("the cache is back", || server.eval(STATE).json() == json!([true, 1]));
+}
+
+#[test]
+fn opcache_kills_no_worker_where_some_are_resident() {
+    let setting = "echo ini_get('opcache.force_restart_timeout');";
+    assert_eq!(plain(&sharing("").start(), setting).ok(), "0");
+    assert_eq!(crate::fpm().script("a.php", setting).start().get("/a.php").ok(), "180");
+}
