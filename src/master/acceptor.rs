@@ -4,9 +4,8 @@ use std::io;
 use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
-use std::time::Duration;
 
-use super::ctx::RETRY;
+use super::ctx::{CROWDED_PAUSE, RETRY};
 use super::host::listener::Listener;
 use super::ids::Token;
 use super::poller::{Poller, Watched};
@@ -15,8 +14,6 @@ use crate::sys::time::Moment;
 
 /// The most connections accepted in one turn of the loop.
 const BATCH: usize = 64;
-/// How soon descriptors may have come free.
-const CROWDED_PAUSE: Duration = Duration::from_millis(10);
 
 pub struct Acceptor {
     listener: Watched<Rc<Listener>>,

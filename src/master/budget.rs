@@ -80,8 +80,16 @@ impl Budget {
 
     /// Connections leave some for workers, which are what makes them go again.
     fn room_for_connections(&self) -> usize {
-        let for_workers = (self.descriptor_limit / 8).min(512);
-        self.free_descriptors().saturating_sub(for_workers).max(self.owed_to_connections())
+        self.free_descriptors().saturating_sub(self.kept_for_workers()).max(self.owed_to_connections())
+    }
+
+    fn kept_for_workers(&self) -> usize {
+        (self.descriptor_limit / 8).min(512)
+    }
+
+    /// For connections that go before all others: a previous master's, and those to `pm.status_listen`.
+    pub fn room_for_urgent(&self) -> usize {
+        self.free_descriptors().saturating_sub(self.kept_for_workers() / 2).max(self.owed_to_connections())
     }
 
     pub fn connection_capacity(&self) -> usize {

@@ -17,6 +17,8 @@ use crate::sys::time::Moment;
 pub const MESSAGES_PER_TURN: usize = 32;
 /// The pause before something that failed for want of resources is tried again.
 pub const RETRY: Duration = Duration::from_millis(50);
+/// How soon descriptors may have come free.
+pub const CROWDED_PAUSE: Duration = Duration::from_millis(10);
 /// The time between TERM and KILL, and between KILL and giving up on a process that even that does not end.
 pub const LAST_CHANCE: Duration = Duration::from_secs(1);
 /// How far apart the copies of one signal may come, when it goes to every process or is passed on.

@@ -204,6 +204,9 @@ impl Master {
                 break;
             }
         }
+        // If the old master ends during the start, this one must still not take itself for a first.
+        let succession = self.succession.as_ref().filter(|_| self.phase != Phase::Starting);
+        let for_succession = succession.and_then(|succession| succession.settle(&mut self.ctx));
         let for_control = self.control.settle(&self.services(), &self.ctx);
         let ctx = &mut self.ctx;
         ctx.budget.open_logs = ctx.logs.open_count();
@@ -213,6 +216,7 @@ impl Master {
             self.phase.deadline(),
             self.notifier.next_report(self.in_force.global()),
             for_control,
+            for_succession,
             ctx.access_feeds.settle(ctx.now),
             ctx.logs.flush().map(|pause| ctx.now + pause),
         ])
@@ -404,7 +408,7 @@ impl Master {
 
     fn fail_reload(&mut self, Reload { scope, clients }: &Reload, error: StartError) {
         if *scope == Scope::Start {
-            self.reloads.cancel_all(&mut self.fleet, &mut self.ctx);
+            self.reloads.cancel_all(&self.in_force, &mut self.fleet, &mut self.ctx);
             self.phase.on(phase::Event::FailedToStart { code: error.give_up(&mut self.ctx.logs) }, self.ctx.now);
             self.start_error = Some(error);
             return;
@@ -425,7 +429,7 @@ impl Master {
     }
 
     fn fail_upgrade(&mut self, reason: String) {
-        if let Some(reload) = self.reloads.cancel(&mut self.fleet, &mut self.ctx) {
+        if let Some(reload) = self.reloads.cancel(&self.in_force, &mut self.fleet, &mut self.ctx) {
             self.fail_reload(&reload, StartError::Setup(reason));
         }
     }
@@ -435,7 +439,7 @@ impl Master {
         self.ctx.host.show_replaced();
         self.in_force.services = Services::default();
         // Reloads that waited were asked for before the new master read the configuration.
-        let clients = self.reloads.cancel_all(&mut self.fleet, &mut self.ctx);
+        let clients = self.reloads.cancel_all(&self.in_force, &mut self.fleet, &mut self.ctx);
         self.control.answer_all(&clients, &Answer::success("upgraded\n"), &self.ctx);
         let patience =
             self.in_force.config.pools.iter().map(|pool| pool.pm.drain_timeout).fold(Duration::ZERO, Duration::max);
@@ -458,9 +462,8 @@ impl Master {
             self.notifier.stopping();
         }
         // An old master that has not been told to make way must be told to stop.
-        if let Some(succession) = self.succession.as_ref().filter(|_| self.phase == Phase::Starting) {
-            succession.forward(Signal::SIGQUIT, &mut self.ctx);
-            succession.listen();
+        if self.phase == Phase::Starting {
+            self.forward(Signal::SIGQUIT);
         }
         self.take_stop_step(event);
     }
@@ -489,7 +492,7 @@ impl Master {
             }
         };
         let ctx = &mut self.ctx;
-        let clients = self.reloads.cancel_all(&mut self.fleet, ctx);
+        let clients = self.reloads.cancel_all(&self.in_force, &mut self.fleet, ctx);
         self.control.answer_all(&clients, &Answer::failure("fpm is stopping"), ctx);
         let closing =
             Closing { cause, since: ctx.now, until: ctx.now + self.in_force.global().process_control_timeout };

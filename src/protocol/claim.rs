@@ -193,6 +193,7 @@ impl SlotWord {
 
     /// For the master: sets it outright, held by `holder` or by nobody. Generation 0 is no connection's.
     pub fn assign(&self, generation: u32, holder: Option<u32>) {
-        self.word.store(u64::from(generation) << 32 | u64::from(holder.unwrap_or(0)), SeqCst);
+        // A store would do, but loom does not order one against a compare-and-swap.
+        self.word.swap(u64::from(generation) << 32 | u64::from(holder.unwrap_or(0)), SeqCst);
     }
 }

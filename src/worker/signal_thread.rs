@@ -27,6 +27,7 @@ static SCOREBOARD: OnceLock<&Scoreboard> = OnceLock::new();
 const MASTER_DEATH_LAG: Duration = Duration::from_millis(200);
 /// How often a worker without a master looks at its own deadlines.
 const ORPHAN_INTERVAL: Duration = Duration::from_millis(100);
+const SEALED_PATIENCE: Duration = Duration::from_millis(500);
 
 pub struct SignalThread {
     link: &'static WorkerLink,
@@ -128,8 +129,13 @@ impl SignalThread {
             return;
         };
         let is_policed = self.terminates_finished || self.scoreboard.stage() == Stage::Running;
-        let is_overdue = is_policed && self.terminate_timeout.is_some_and(|limit| now - started >= limit);
-        if is_overdue && self.scoreboard.request.expire(request) {
+        let Some(excess) =
+            self.terminate_timeout.filter(|_| is_policed).and_then(|limit| (now - started).checked_sub(limit))
+        else {
+            return;
+        };
+        // One that is sending its last bytes cannot be expired, and is stuck if that lasts.
+        if self.scoreboard.request.expire(request) || excess >= SEALED_PATIENCE {
             self.end_now(Failure::Timeout);
         }
     }

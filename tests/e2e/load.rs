@@ -152,14 +152,103 @@ fn a_stop_answers_more_waiting_requests_than_there_are_descriptors() {
     for builder in [site(), site().tcp()] {
         let server = builder.wrapper(&["prlimit", "--nofile=256"]).pool("pm.max_children = 1").start();
         let held = server.hold();
-        let mut waiting: Vec<_> = (0..1500).map(|_| server.connect()).collect();
-        waiting.iter_mut().for_each(|connection| connection.send(&server.request("/pid.php")));
+        let waiting = send_many(&server, 1500, "/pid.php");
         server.signal(Signal::SIGQUIT);
         server.wait_for_log("Finishing");
         drop(held.release(&server));
         waiting.into_iter().for_each(|mut connection| _ = pid_in(&connection.reply()));
         assert!(server.wait().success());
     }
+}
+
+/// So many requests, each on a connection of its own, whose replies are left for later.
+fn send_many(server: &Server, count: usize, target: &str) -> Vec<Connection> {
+    let send = |_| {
+        let mut connection = server.connect();
+        connection.send(&server.request(target));
+        connection
+    };
+    (0..count).map(send).collect()
+}
+
+/// One worker, a limit of 256 descriptors, and more waiting requests than that. They run until `{dir}/tmp/all.open`.
+fn short_of_descriptors() -> (Server, Vec<Connection>) {
+    let builder = site().wrapper(&["prlimit", "--nofile=256"]);
+    let server = builder.pool("pm.max_children = 1\npm.status_listen = {dir}/status.sock").start();
+    let mut waiting = send_many(&server, 1, "/hold.php?gate=all");
+    until("the worker is busy", || server.path("tmp/all.pid").exists());
+    waiting.extend(send_many(&server, 600, "/hold.php?gate=all"));
+    server.wait_for_log("too many connections for the descriptor limit");
+    (server, waiting)
+}
+
+fn release_all(server: &Server, waiting: Vec<Connection>) {
+    server.write("tmp/all.open", "");
+    waiting.into_iter().for_each(|mut connection| assert_eq!(connection.reply().ok(), "released"));
+}
+
+#[test]
+fn status_and_an_upgrade_work_when_requests_have_used_up_the_descriptors() {
+    let (server, waiting) = short_of_descriptors();
+    let page = server.request("/?json").send_to(&server.socket("status.sock")).unwrap().json();
+    assert!(page["listen queue"].as_u64() > Some(100), "{page}");
+    server.run(&["upgrade"]).success();
+    release_all(&server, waiting);
+}
+
+#[test]
+fn a_pool_that_is_still_closing_can_be_added_again() {
+    let (mut server, waiting) = short_of_descriptors();
+    for name in ["other", "www"] {
+        server.reconfigure(&pool(name, ""));
+        server.run(&["reload"]).success();
+    }
+    server.worker_of("www");
+    release_all(&server, waiting);
+}
+
+#[test]
+fn a_burst_larger_than_the_backlog_is_served_whole() {
+    if !allow_many_connections() {
+        testbed::skip!("needs 16384 descriptors");
+    }
+    let server = site().pool("pm.max_children = 1\nlisten.backlog = 16").start();
+    let waiting = send_many(&server, 4500, "/hold.php?gate=all");
+    release_all(&server, waiting);
+}
+
+#[test]
+fn a_pools_only_worker_may_be_paused() {
+    let lines = "pm = ondemand\npm.max_children = 2\npm.process_idle_timeout = 1h\nping.path = /ping";
+    let server = site().pool(lines).start();
+    let paused = server.worker_of("www");
+    until("it waits", || server.status()["pools"][0]["idle"] == 1);
+    process::signal(paused, Signal::SIGSTOP);
+    server.get("/ping").ok();
+    assert_ne!(server.worker_of("www"), paused);
+    assert!(is_alive(paused));
+    process::signal(paused, Signal::SIGCONT);
+}
+
+#[test]
+fn a_huge_pool_costs_the_master_no_memory() {
+    let builder = site().wrapper(&["prlimit", "--data=268435456"]).global("process.max = 2");
+    builder.pool("pm.max_children = 2000000000").start().worker_of("www");
+}
+
+#[test]
+fn the_limits_of_a_failed_reload_reach_no_worker() {
+    let mut server = site().pool("pm.max_children = 1").script("limit.php", "echo `ulimit -n`;").start();
+    let before = server.get("/limit.php").ok();
+    server.append_config(&pool(
+        "new",
+        "worker.kind = resident\nworker.script = {root}/pid.php\n[global]\nrlimit_files = 100",
+    ));
+    assert_fails(server.run(&["reload"]), 1, "before it called");
+    let worker = server.worker_of("www");
+    process::signal(parent_of(worker), Signal::SIGKILL);
+    wait_until_gone(worker);
+    assert_eq!(server.get("/limit.php").ok(), before);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::fs;
 use std::net::TcpListener;
 use std::os::unix::fs::symlink;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use testbed::process::{self, is_alive};
 use testbed::{Server, ServerBuilder, Signal, until};
@@ -35,6 +35,48 @@ fn install(files: &testbed::Scratch, name: &str, mark: &[u8; 8]) {
 
 fn old_masters(server: &Server) -> usize {
     server.processes().iter().filter(|process| process.title().contains("old master")).count()
+}
+
+/// Builds the oldest release that this one must take over from. `None` in a checkout without its history.
+fn first_release() -> Option<PathBuf> {
+    const COMMIT: &str = "e3570a1";
+    let script = r#"git -C "$0" cat-file -e "$1^{commit}" || exit 99
+        mkdir -p "$2" && git -C "$0" archive "$1" | tar -x -C "$2" && cd "$2" && cargo build --locked --target-dir target"#;
+    let directory = Path::new(env!("CARGO_TARGET_TMPDIR")).join(COMMIT);
+    // It needs the whole environment, and more time than the testbed gives a command.
+    let mut build = std::process::Command::new("sh");
+    let output = build.args(["-c", script, env!("CARGO_MANIFEST_DIR"), COMMIT]).arg(&directory).output().unwrap();
+    let has_commit = output.status.code() != Some(99);
+    assert!(output.status.success() || !has_commit, "{}", String::from_utf8_lossy(&output.stderr));
+    has_commit.then(|| directory.join("target/debug/fpm"))
+}
+
+#[test]
+fn an_upgrade_from_the_first_release_loses_no_request() {
+    let Some(old) = first_release() else { testbed::skip!("needs the project's git history") };
+    let builder = with_site(Server::builder(&old)).pool("pm.max_children = 4").pool(&pool("full", ""));
+    let server = through_link(builder, "fpm", &old).start();
+    let runs = |program: &Path| {
+        fs::read_link(format!("/proc/{}/exe", server.pid())).unwrap() == program.canonicalize().unwrap()
+    };
+    assert!(runs(&old));
+    let (mut kept, held) = ([(); 20].map(|()| server.kept()), server.hold_on(server.connect_to("full"), ""));
+    let mut queued = [(); 50].map(|()| server.connect_to("full"));
+    queued.iter_mut().for_each(|connection| connection.send(&server.request("/pid.php").keep_alive()));
+    until("they are queued", || server.status()["pools"][1]["queue"] == 50);
+    let (bytes, mut half_sent) = (server.request("/pid.php").encode(), server.connect());
+    under_load(&server, |_| {
+        half_sent.write(&bytes[..40]).unwrap();
+        point(&server, "fpm", &binary());
+        assert_eq!(server.run(&["upgrade"]).success().stdout, "upgraded\n");
+        half_sent.write(&bytes[40..]).unwrap();
+        pid_in(&half_sent.reply());
+    });
+    assert!(runs(&binary()));
+    queued.iter_mut().for_each(|connection| assert_ne!(pid_in(&connection.reply()), held.worker));
+    let mut released = held.release(&server);
+    until("the old master has gone", || old_masters(&server) == 0);
+    kept.iter_mut().chain(&mut queued).chain([&mut released]).for_each(|connection| _ = server.worker_on(connection));
 }
 
 #[test]

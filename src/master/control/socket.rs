@@ -145,7 +145,10 @@ impl Control {
             }
             (Ok(1..), _) => return None,
             (Err(error), _) if would_block(&error) => return None,
-            _ => return self.clients.remove(id).and(None),
+            _ => {
+                self.clients.remove(id);
+                return None;
+            }
         };
         let parsed = match client.service {
             Service::Monitor => match monitor::parse(request) {

@@ -7,7 +7,6 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 
-use nix::sys::stat::{Mode, umask};
 use socket2::{Domain, SockAddr, Socket, Type};
 
 use crate::config::{Address, Listen};
@@ -39,6 +38,7 @@ pub struct Listener {
     owned: Cell<bool>,
     /// The socket file that is ours to remove.
     file: Cell<Option<(u64, u64)>>,
+    is_file_removed: Cell<bool>,
 }
 
 impl Listener {
@@ -62,7 +62,13 @@ impl Listener {
         socket.set_nonblocking(true)?;
         // Accepted connections inherit it, which saves each of them the call. It fails on unix sockets.
         let _ = socket.set_tcp_nodelay(true);
-        let listener = Self { address: address.clone(), socket, owned: owned.into(), file: None.into() };
+        let listener = Self {
+            address: address.clone(),
+            socket,
+            owned: owned.into(),
+            file: None.into(),
+            is_file_removed: false.into(),
+        };
         listener.file.set(listener.location().and_then(|location| location.identity()));
         Ok(listener)
     }
@@ -108,6 +114,7 @@ impl Listener {
     pub fn is_reachable(&self) -> bool {
         !self.owned.get()
             || self.location().and_then(|location| location.identity()) == self.file.get()
+                && !self.is_file_removed.get()
                 && !socket::is_shut_down(self)
     }
 
@@ -141,6 +148,7 @@ impl Listener {
             self.location().filter(|location| self.owned.get() && location.identity() == self.file.take())
         {
             location.remove();
+            self.is_file_removed.set(true);
         }
     }
 }
@@ -183,11 +191,9 @@ pub fn is_taken(address: &Address) -> bool {
 fn bind_unix(path: &Path) -> io::Result<Socket> {
     let (socket, address) = (Socket::new(Domain::UNIX, Type::STREAM, None)?, SockAddr::unix(path)?);
     Location::find(path, false)?.remove();
-    // Nobody can connect until the socket has its owner and mode.
-    let mask = umask(Mode::all());
-    let bound = socket.bind(&address);
-    umask(mask);
-    bound.map(|()| socket)
+    // It listens only once it has its owner and mode, so nobody can connect before.
+    socket.bind(&address)?;
+    Ok(socket)
 }
 
 fn bind_tcp(address: SocketAddr) -> io::Result<Socket> {

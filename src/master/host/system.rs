@@ -31,6 +31,8 @@ const VACATE_TIME: Duration = Duration::from_secs(2);
 const VACATE_POLL: Duration = Duration::from_millis(50);
 /// More would only make the kernel's tables large.
 const MOST_DESCRIPTORS: u64 = 1 << 20;
+/// What systemd gives a service.
+const USUAL_HARD_LIMIT: u64 = 1 << 19;
 
 pub struct System {
     invocation: Rc<Invocation>,
@@ -112,6 +114,10 @@ impl Host for System {
         if self.applied != Some((global.limits, global.priority)) {
             // Workers get `rlimit_files` as it is. The master holds a descriptor for each, so it never takes less.
             let Limits { files, core } = global.limits;
+            if files.is_some_and(|files| files == fd::limits().1 && files < USUAL_HARD_LIMIT) {
+                // An earlier master or php-fpm has probably lowered it to that. Only some may raise it again.
+                let _ = fd::set_limits(USUAL_HARD_LIMIT, USUAL_HARD_LIMIT);
+            }
             let hard = fd::limits().1.max(files.unwrap_or(0));
             rights::set_limits(Limits { files: files.filter(|&files| files == hard), core })?;
             let _ = fd::set_limits(hard.min(MOST_DESCRIPTORS), hard);

@@ -135,7 +135,7 @@ impl Reloads {
                     (Step::Rolling { pools, fill_until: ctx.now + FILL_TIME }, Some(Progress::Committed))
                 }
                 Err(reason) => {
-                    trial.abandon(fleet, ctx);
+                    trial.abandon(in_force, fleet, ctx);
                     return Some(Progress::Failed(reload, StartError::Php(reason)));
                 }
             },
@@ -156,19 +156,19 @@ impl Reloads {
     }
 
     /// Ends the reload in progress, with no effect if it has not been committed.
-    pub fn cancel(&mut self, fleet: &mut Fleet, ctx: &mut Ctx) -> Option<Reload> {
+    pub fn cancel(&mut self, in_force: &InForce, fleet: &mut Fleet, ctx: &mut Ctx) -> Option<Reload> {
         let (reload, step) = self.current.take()?;
         match step {
             Step::Loading { loader, .. } => ctx.host.signal(loader.process, Target::Process, Signal::SIGKILL),
-            Step::Trying(trial) => trial.abandon(fleet, ctx),
+            Step::Trying(trial) => trial.abandon(in_force, fleet, ctx),
             Step::Loaded(_) | Step::Rolling { .. } | Step::HandingOver => {}
         }
         Some(reload)
     }
 
     /// Gives all the clients that were waiting.
-    pub fn cancel_all(&mut self, fleet: &mut Fleet, ctx: &mut Ctx) -> Vec<ClientId> {
-        let of_current = self.cancel(fleet, ctx).map(|reload| reload.clients);
+    pub fn cancel_all(&mut self, in_force: &InForce, fleet: &mut Fleet, ctx: &mut Ctx) -> Vec<ClientId> {
+        let of_current = self.cancel(in_force, fleet, ctx).map(|reload| reload.clients);
         of_current.into_iter().chain(std::iter::from_fn(|| Some(self.pending.take()?.1))).flatten().collect()
     }
 }
@@ -216,7 +216,7 @@ fn prepare(
     match trial.prepare(scope, in_force, fleet, ctx) {
         Ok(()) => Ok(trial),
         Err(reason) => {
-            trial.abandon(fleet, ctx);
+            trial.abandon(in_force, fleet, ctx);
             Err(reason)
         }
     }

@@ -68,9 +68,19 @@ fn boots(pool: &config::Pool) -> bool {
 
 impl Trial {
     pub fn new(config: Rc<Config>) -> Self {
-        let (services, plans, tenants, unstarted, starting, facts, error_log, pid_file, addresses, notes) =
-            Default::default();
-        Self { services, config, plans, tenants, unstarted, starting, facts, error_log, pid_file, addresses, notes }
+        Self {
+            services: Services::default(),
+            config,
+            plans: Vec::new(),
+            tenants: HashMap::new(),
+            unstarted: Vec::new(),
+            starting: Vec::new(),
+            facts: HashMap::new(),
+            error_log: None,
+            pid_file: None,
+            addresses: HashSet::new(),
+            notes: Vec::new(),
+        }
     }
 
     /// Opens, binds and plans. After an error, [`Trial::abandon`] undoes what was done.
@@ -301,7 +311,9 @@ impl Trial {
     }
 
     /// The running configuration has not been touched.
-    pub fn abandon(self, fleet: &mut Fleet, ctx: &mut Ctx) {
+    pub fn abandon(self, in_force: &InForce, fleet: &mut Fleet, ctx: &mut Ctx) {
+        // Not every limit can be raised again.
+        let _ = ctx.host.set_limits(in_force.global());
         fleet.dismiss_candidates(ctx);
         drop(self);
         fleet.remove_unused_tenants(ctx);

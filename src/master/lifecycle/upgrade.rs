@@ -10,7 +10,7 @@ use std::rc::Rc;
 use super::in_force::InForce;
 use crate::config::Level;
 use crate::event::Interest;
-use crate::master::ctx::{Ctx, MESSAGES_PER_TURN};
+use crate::master::ctx::{CROWDED_PAUSE, Ctx, MESSAGES_PER_TURN};
 use crate::master::fleet::Pools;
 use crate::master::host::predecessor::Predecessor;
 use crate::master::host::systemd::Notifier;
@@ -21,7 +21,9 @@ use crate::master::pool::Cause;
 use crate::master::successor::Successor;
 use crate::protocol::handover::{PassedConnection, Takeover, ToStandIn, ToSuccessor};
 use crate::protocol::{Disposition, NoMessage};
+use crate::sys::fd;
 use crate::sys::signal::Signal;
+use crate::sys::time::Moment;
 
 /// The old master's side.
 #[derive(Default)]
@@ -117,11 +119,16 @@ impl Succession {
         let takeover =
             Takeover { addresses: pools.addresses().cloned().collect(), unwanted: std::mem::take(&mut self.unwanted) };
         let _ = self.predecessor.channel.send(&Ok(takeover));
-        self.listen();
     }
 
-    pub fn listen(&self) {
-        let _ = self.predecessor.wait_for(Some(Interest::Read));
+    /// Connections stay in the channel while there is no descriptor for them. Gives the time to look again then.
+    pub fn settle(&self, ctx: &mut Ctx) -> Option<Moment> {
+        let has_room = ctx.budget.room_for_urgent() > 0;
+        if !has_room && fd::is_readable(&self.predecessor) {
+            ctx.report_crowding();
+        }
+        let is_heard = self.predecessor.wait_for(has_room.then_some(Interest::Read)).is_ok() && has_room;
+        (!is_heard).then_some(ctx.now + CROWDED_PAUSE)
     }
 
     pub fn forward(&self, signal: Signal, ctx: &mut Ctx) {
@@ -130,7 +137,7 @@ impl Succession {
 
     /// Takes the connections that the old master passes on, and says whether that is still there.
     pub fn on_ready(&self, pools: &mut Pools, ctx: &mut Ctx) -> bool {
-        for _ in 0..MESSAGES_PER_TURN {
+        for _ in 0..MESSAGES_PER_TURN.min(ctx.budget.room_for_urgent()) {
             let PassedConnection { address, has_spoken, bytes, connection } = match self.predecessor.channel.receive() {
                 Ok(passed) => passed,
                 Err(NoMessage::NotYet) => break,

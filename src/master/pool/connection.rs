@@ -80,8 +80,16 @@ pub struct Connection {
 
 impl Connection {
     pub fn new(fd: Watched<SharedFd>, port: Port, has_spoken: bool, now: Moment) -> Self {
-        let (decoder, empty_wakes, unsent) = Default::default();
-        Self { fd, port, decoder, has_spoken, state: State::Idle, since: now, empty_wakes, unsent }
+        Self {
+            fd,
+            port,
+            decoder: Decoder::default(),
+            has_spoken,
+            state: State::Idle,
+            since: now,
+            empty_wakes: 0,
+            unsent: Vec::new(),
+        }
     }
 
     pub fn state(&self) -> State {

@@ -11,7 +11,7 @@ use super::direct::Direct;
 use super::rules::Rules;
 use crate::config::Level;
 use crate::event::TimerQueue;
-use crate::master::budget::Lease;
+use crate::master::budget::{Lease, Tally};
 use crate::master::ctx::{Ctx, earliest};
 use crate::master::ids::{ConnectionId, PoolId, PoolToken, Port, Token};
 use crate::protocol::claim::MASTER;
@@ -27,6 +27,7 @@ const LARGE_HEAD: usize = 64 * 1024;
 /// When descriptors run out, connections that have had nothing to say for this long make way.
 const EVICTION_AGE: Duration = Duration::from_millis(250);
 
+#[derive(Default)]
 pub struct Connections {
     /// It is made for the first worker that uses it.
     pub direct: Option<Direct>,
@@ -36,6 +37,7 @@ pub struct Connections {
     /// Those whose head is complete, for the pool to admit.
     arrivals: VecDeque<ConnectionId>,
     head_bytes: usize,
+    for_status: Tally,
 }
 
 struct Entry {
@@ -43,17 +45,21 @@ struct Entry {
     slot: Option<Slot>,
     /// Its share of `head_bytes`.
     charged: usize,
-    _lease: Lease,
+    _leases: (Lease, Option<Lease>),
 }
 
 impl Connections {
     pub fn new(pool: PoolId) -> Self {
-        let (direct, entries, deadlines, arrivals, head_bytes) = Default::default();
-        Self { direct, pool, entries, deadlines, arrivals, head_bytes }
+        Self { pool, ..Self::default() }
     }
 
     pub fn len(&self) -> usize {
         self.entries.len()
+    }
+
+    /// How many have come by `pm.status_listen`.
+    pub fn for_status(&self) -> usize {
+        self.for_status.count()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -72,6 +78,10 @@ impl Connections {
         self.get(self.direct.as_ref()?.connection_in(slot)?)
     }
 
+    pub fn arrive_again(&mut self, id: ConnectionId) {
+        self.arrivals.push_back(id);
+    }
+
     pub fn next_arrival(&mut self) -> Option<ConnectionId> {
         self.arrivals.pop_front()
     }
@@ -86,7 +96,8 @@ impl Connections {
         self.entries.insert_with_key(|id| {
             let fd = ctx.poller.add(fd, Token::Pool(self.pool, PoolToken::Connection(id)));
             let connection = Connection::new(fd, port, has_spoken, ctx.now);
-            Entry { connection, slot: None, charged: 0, _lease: ctx.budget.connections.lease() }
+            let _leases = (ctx.budget.connections.lease(), (port == Port::Status).then(|| self.for_status.lease()));
+            Entry { connection, slot: None, charged: 0, _leases }
         })
     }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::connection::Input;
 use super::connections::Connections;
 use super::orders::Undelivered;
-use super::queue::{Job, Queue, Waiting};
+use super::queue::{Job, Queue, USUAL_BACKLOG, Waiting};
 use super::rules::Rules;
 use super::stats::Stats;
 use super::workers::Workers;
@@ -45,8 +45,8 @@ pub struct Unhanded {
 impl Dispatcher<'_> {
     /// Hands out what can be, and gives the next deadline.
     pub fn dispatch(&mut self) -> Option<Moment> {
-        self.revoke_late_jobs();
         self.shed_overdue();
+        self.shed_abandoned();
         self.workers.set_wanted(!self.queue.is_empty());
         let (mut index, mut resend) = (0, None);
         while let Some(waiting) = self.queue.remove(index) {
@@ -64,23 +64,40 @@ impl Dispatcher<'_> {
     }
 
     /// A paused worker must not keep a job from those that could do it.
-    fn revoke_late_jobs(&mut self) {
-        let now = self.ctx.now;
-        let is_any_late = self.workers.iter().any(|worker| worker.orders.is_late(&worker.child, now));
-        let has_taker = is_any_late && self.workers.free().next().is_some();
+    pub fn revoke_late_jobs(&mut self) {
+        let (now, mut revoked) = (self.ctx.now, Vec::new());
         for worker in self.workers.iter_mut().filter(|worker| worker.life().is_at_work()) {
-            if has_taker
-                && worker.orders.is_late(&worker.child, now)
-                && let Some(untouched) = worker.orders.revoke(&worker.child)
-            {
-                self.queue.push_front(untouched);
+            if worker.orders.revocation_time(&worker.child).is_some_and(|time| now >= time) {
+                revoked.extend(worker.orders.revoke(&worker.child));
             }
-            let is_needed = worker.orders.has_job() || !self.queue.is_empty();
-            if is_needed && worker.orders.is_ignored(&worker.child, now) {
+            if !self.queue.is_empty() && worker.orders.is_ignored(&worker.child, now) {
                 let text = format!("child {} does not pick up its request, terminating", worker.child.pid());
                 self.rules.generation.complain(Level::Warning, &text, self.ctx);
                 worker.kill(ExitReason::Timeout, self.ctx);
             }
+        }
+        for waiting in revoked {
+            self.put_back(waiting);
+        }
+    }
+
+    /// For a job that its worker has not picked up.
+    pub fn put_back(&mut self, waiting: Waiting) {
+        match waiting.job {
+            Job::Request(id) if waiting.is_page => self.connections.arrive_again(id),
+            _ => {
+                let index = self.queue.partition_point(|other| other.since < waiting.since);
+                self.queue.insert(index, Waiting { revocations: waiting.revocations + 1, ..waiting });
+            }
+        }
+    }
+
+    /// Where php-fpm would have refused new requests, those whose clients have left make way for them.
+    fn shed_abandoned(&mut self) {
+        while self.queue.len() > USUAL_BACKLOG
+            && let Some(abandoned) = self.queue.pop_front_if(|oldest| is_abandoned(&oldest.job, self.connections))
+        {
+            self.turn_away(abandoned, "was abandoned");
         }
     }
 
@@ -132,10 +149,10 @@ impl Dispatcher<'_> {
         }
     }
 
-    /// Frees the descriptors of requests that only ask for something, and whose client has left.
+    /// Frees the descriptors of abandoned requests.
     pub fn turn_abandoned_away(&mut self) {
         for waiting in self.queue.split_off(self.queue.len().saturating_sub(ABANDONED_SCAN)) {
-            if self.is_abandoned(&waiting.job) {
+            if is_abandoned(&waiting.job, self.connections) {
                 self.turn_away(waiting, "was abandoned");
             } else {
                 self.queue.push_back(waiting);
@@ -143,18 +160,8 @@ impl Dispatcher<'_> {
         }
     }
 
-    fn is_abandoned(&self, job: &Job) -> bool {
-        let (Job::Request(id), mut params) = (job, Params::default()) else { return false };
-        self.connections.get(*id).is_some_and(|connection| {
-            socket::is_shut_down(&connection.fd)
-                && connection.decoder.params(&mut params).is_ok()
-                && matches!(params.get(b"REQUEST_METHOD"), Some(b"GET" | b"HEAD"))
-                && params.body_length() == BodyLength::Exactly(0)
-        })
-    }
-
     /// Answers a job that no worker will get.
-    pub fn turn_away(&mut self, waiting: Waiting, why: &str) {
+    fn turn_away(&mut self, waiting: Waiting, why: &str) {
         let mut params = Params::default();
         let mut outcome = Outcome { status: 503, waited: self.ctx.now - waiting.since, ..Outcome::default() };
         match waiting.job {
@@ -192,5 +199,16 @@ fn order_for(Waiting { job, since, .. }: &Waiting, connections: &Connections) ->
             Order::Serve { connection: (&*connection.fd).into(), bytes, since: *since }
         }
         Job::Task(task) => Order::Task { payload: task.input.payload.pack()?, since: *since },
+    })
+}
+
+/// Whether it only asks for something, and its client has left.
+fn is_abandoned(job: &Job, connections: &Connections) -> bool {
+    let (Job::Request(id), mut params) = (job, Params::default()) else { return false };
+    connections.get(*id).is_some_and(|connection| {
+        socket::is_shut_down(&connection.fd)
+            && connection.decoder.params(&mut params).is_ok()
+            && matches!(params.get(b"REQUEST_METHOD"), Some(b"GET" | b"HEAD"))
+            && params.body_length() == BodyLength::Exactly(0)
     })
 }

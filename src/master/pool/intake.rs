@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::connections::Connections;
-use super::pace::{Attention, GLANCE, Look, Pace};
+use super::pace::{Attention, LOOK_INTERVAL, Look, Pace};
 use super::queue;
 use super::rules::Rules;
 use super::workers::Workers;
@@ -24,6 +24,8 @@ const PORTS: [Port; 2] = [Port::Requests, Port::Status];
 /// These bound the work of one turn: for gathering all that waits, and for emptying the backlog of a closing pool.
 const GATHERING_ROUNDS: usize = 32;
 const CLOSING_ROUNDS: usize = 1024;
+/// So many connections to `pm.status_listen` are accepted though the pool has used up its descriptors.
+const STATUS_CONNECTIONS: usize = 8;
 /// So many requests may always join the queue ahead of those that wait in the kernel.
 const FEWEST_OVERTAKES: usize = 64;
 
@@ -58,8 +60,16 @@ pub struct Intake {
 
 impl Intake {
     pub fn new(pool: PoolId) -> Self {
-        let (acceptors, pace, light, has_arrival, set_ignored_until) = Default::default();
-        Self { pool, acceptors, taker: Taker::Master, pace, light, has_arrival, needs_arming: true, set_ignored_until }
+        Self {
+            pool,
+            acceptors: [None, None],
+            taker: Taker::Master,
+            pace: Pace::default(),
+            light: None,
+            has_arrival: false,
+            needs_arming: true,
+            set_ignored_until: Moment::default(),
+        }
     }
 
     pub fn listener(&self, port: Port) -> Option<&Rc<Listener>> {
@@ -99,7 +109,7 @@ impl Intake {
             self.has_arrival = true;
         } else if !self.take_from_set(connections, rules, ctx) {
             let is_still_ready = connections.direct.as_ref().is_some_and(|direct| fd::is_readable(&direct.set));
-            self.set_ignored_until = if is_still_ready { ctx.now + GLANCE } else { ctx.now };
+            self.set_ignored_until = if is_still_ready { ctx.now + LOOK_INTERVAL } else { ctx.now };
         }
     }
 
@@ -113,7 +123,11 @@ impl Intake {
         ctx: &mut Ctx,
     ) -> bool {
         let Some(acceptor) = &mut self.acceptors[port as usize] else { return false };
-        let (accepted, stopped) = acceptor.accept(ctx.budget.room_for_pool(connections.len()), ctx.now);
+        let room = match port {
+            Port::Status if connections.for_status() < STATUS_CONNECTIONS => ctx.budget.room_for_urgent().min(1),
+            Port::Requests | Port::Status => ctx.budget.room_for_pool(connections.len()),
+        };
+        let (accepted, stopped) = acceptor.accept(room, ctx.now);
         let has_more = matches!(stopped, Stopped::ForNow) && !accepted.is_empty();
         match stopped {
             Stopped::BacklogEmpty | Stopped::Failed(_) if rules.closing.is_some() => {
@@ -158,7 +172,11 @@ impl Intake {
         let mut has_found = false;
         for ready in connections.direct.as_ref().map(|direct| direct.set.take_ready()).unwrap_or_default() {
             has_found |= match ready {
-                Ready::Listener => !std::mem::replace(&mut self.needs_arming, true),
+                Ready::Listener if self.needs_arming => false,
+                Ready::Listener => {
+                    self.needs_arming = true;
+                    true
+                }
                 Ready::Connection { token, hung_up } => connections.read_slot(Slot(token), hung_up, rules, ctx),
             };
         }
@@ -200,7 +218,7 @@ impl Intake {
             staff,
             is_set_ready: !is_master_taking && fd::is_readable(&direct.set),
             has_backlog: !is_master_taking && self.listener(Port::Requests).is_some_and(|it| it.has_waiting()),
-            has_kept: direct.occupied() > 0,
+            kept: direct.occupied(),
             accepts: direct.table.accepts.load(Relaxed),
             can_grow: staff.current < pm.max_children,
             cores: ctx.budget.cores_for_one(),
@@ -264,7 +282,7 @@ impl Intake {
         };
         let (interest, next_look) = match (self.taker, self.pace.attention) {
             (Taker::Master, _) => (Some(Interest::Read), None),
-            (_, Attention::Glance(moment)) => (None, Some(moment)),
+            (_, Attention::Periodic(moment)) => (None, Some(moment)),
             (_, Attention::FollowUp(moment)) => (Some(Interest::Arrival), Some(moment)),
             (_, Attention::Arrivals) => (Some(Interest::Arrival), None),
         };

@@ -52,7 +52,7 @@ use super::host::listener::Listener;
 use super::ids::{ClientId, ConnectionId, Owner, PoolId, PoolToken, Port, Source, TenantId};
 use super::tasks::Task;
 use super::tenant::Tenant;
-use crate::config::{self, Dispatch, Level};
+use crate::config::{self, Dispatch};
 use crate::fastcgi::{Failure, Params};
 use crate::log::access::Outcome;
 use crate::protocol::slot_table::Slot;
@@ -164,6 +164,7 @@ impl Pool {
     pub fn settle(&mut self, tenant: &mut Tenant, ctx: &mut Ctx) -> Option<Moment> {
         self.connections.keep_deadlines(&self.rules, ctx);
         self.police_workers(ctx);
+        self.dispatcher(ctx).revoke_late_jobs();
         self.intake.attend(&self.workers, &mut self.connections, &self.rules, ctx);
         let for_review = self.review_connections(ctx);
         self.admit_arrivals(ctx);
@@ -228,19 +229,21 @@ impl Pool {
         {
             return self.connections.refuse(id, &error.complaint(), &self.rules, ctx);
         }
-        let waiting = Waiting { job: Job::Request(id), since: ctx.now, position: None };
+        let waiting = Waiting::new(Job::Request(id), ctx.now);
         let Some(route) = Route::of(&params, &config.status, is_for_status) else {
             let position = queue::position_for(&params, config);
             return self.enqueue(Waiting { position, ..waiting }, ctx);
         };
         // An idle worker serves a page if there is one, so that the page shows it, as php-fpm's does.
-        if is_for_status || !self.queue.is_empty() || self.dispatcher(ctx).hand(waiting).is_err() {
+        let may_be_handed = !is_for_status && self.queue.is_empty();
+        let is_handed = may_be_handed && self.dispatcher(ctx).hand(Waiting { is_page: true, ..waiting }).is_ok();
+        if !is_handed {
             self.page_requests.push((id, route, params));
         }
     }
 
     pub fn submit(&mut self, task: Task, ctx: &mut Ctx) {
-        self.enqueue(Waiting { job: Job::Task(task), since: ctx.now, position: None }, ctx);
+        self.enqueue(Waiting::new(Job::Task(task), ctx.now), ctx);
     }
 
     /// Hands the job over at once if it can, so that a queue of one means that something really waits.
@@ -249,11 +252,6 @@ impl Pool {
         if self.queue.is_empty() && !self.rules.is_terminating() {
             let Err(unhanded) = self.dispatcher(ctx).hand(waiting) else { return };
             waiting = unhanded.waiting;
-        }
-        if matches!(waiting.job, Job::Request(_)) && self.queue.len() >= queue::capacity(self.config()) {
-            let text = "the queue is full, and a request was answered with 503; consider raising listen.backlog";
-            self.generation().complain(Level::Warning, text, ctx);
-            return self.dispatcher(ctx).turn_away(waiting, "found the queue full");
         }
         self.queue.push_back(waiting);
     }
@@ -468,7 +466,7 @@ impl Pool {
             // This wakes another waiter if the dead one was woken for an event that it never fetched.
             fd::is_readable(&direct.set);
         }
-        rescue::rescue(&mut worker, &mut self.queue, &mut self.connections, &mut self.stats, &self.rules, ctx);
+        rescue::rescue(&mut worker, self.dispatcher(ctx));
         self.stats.note_exit(&worker, ctx.now);
         self.scaler.note_exit(&worker, &self.rules, ctx);
         worker.depart(ctx);

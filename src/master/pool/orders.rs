@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::child::Child;
 use super::queue::{Job, Waiting};
-use crate::master::ctx::Ctx;
+use crate::master::ctx::{Ctx, earliest};
 use crate::master::host::Target;
 use crate::master::ids::{ConnectionId, TaskId};
 use crate::protocol::Order;
@@ -13,7 +13,8 @@ use crate::protocol::claim::Availability;
 use crate::sys::time::Moment;
 use crate::sys::worker_signal;
 
-/// A job that has not been picked up for this long goes to another worker, if one is free.
+/// A job that has not been picked up for this long is taken back. The time doubles with each try, since all
+/// workers are that slow on a machine that is overloaded.
 const REVOKE_TIME: Duration = Duration::from_millis(100);
 /// A worker that has not picked up an order by then is not going to.
 const PICKUP_TIME: Duration = Duration::from_secs(5);
@@ -71,14 +72,15 @@ impl Orders {
         self.unread(child).is_some_and(|sent| now - sent.moment >= PICKUP_TIME)
     }
 
-    pub fn is_late(&self, child: &Child, now: Moment) -> bool {
-        self.has_job() && self.unread(child).is_some_and(|sent| now - sent.moment >= REVOKE_TIME)
+    /// When to take back a job that it has not picked up.
+    pub fn revocation_time(&self, child: &Child) -> Option<Moment> {
+        let (job, sent) = (self.job.as_ref()?, self.unread(child).filter(|sent| sent.carries_job)?);
+        Some(sent.moment + REVOKE_TIME * (1 << job.revocations.min(6)))
     }
 
     pub fn deadline(&self, child: &Child, now: Moment) -> Option<Moment> {
-        let sent = self.unread(child)?;
-        let wait = if self.has_job() { REVOKE_TIME } else { PICKUP_TIME };
-        Some(sent.moment + wait).filter(|&deadline| deadline > now).or(self.has_job().then_some(now + REVOKE_TIME))
+        let for_pickup = self.unread(child).map(|sent| sent.moment + PICKUP_TIME);
+        earliest([self.revocation_time(child), for_pickup].map(|time| time.filter(|&time| time > now)))
     }
 
     /// Takes the job back if the worker has not picked it up, which it then never will.

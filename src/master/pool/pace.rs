@@ -6,19 +6,19 @@ use crate::protocol::scoreboard::Work;
 use crate::sys::time::Moment;
 
 /// When requests come faster than this, the master looks this often instead of waking for each.
-pub const GLANCE: Duration = Duration::from_millis(2);
-/// Second looks at quiet pools fall on multiples of this, so that all pools share one wake-up.
-const FOLLOW_UP: Duration = Duration::from_millis(10);
+pub const LOOK_INTERVAL: Duration = Duration::from_millis(2);
+/// Second looks at quiet pools fall on multiples of this or of `STALL_TIME`, so that all pools share one wake-up.
+const QUICK_FOLLOW_UP: Duration = Duration::from_millis(10);
 /// Idle workers that leave requests lying for this long are not really waiting.
 const STALL_TIME: Duration = Duration::from_millis(50);
 
-/// A pool is light if it serves so many requests in a glance, and they cost no more than so much. The master's queue
+/// A pool is light if it serves so many requests between two looks, and they cost no more than so much. The master's queue
 /// would slow those by a tenth or more, and so would switching among more workers than the cores need.
 const LIGHT_RATE: u64 = 8;
 const LIGHT_COST: Duration = Duration::from_micros(300);
 /// The cost is averaged over about this many looks.
 const MEMORY: u64 = 32;
-/// How many workers come back from standby at each glance once the pool is no longer light.
+/// How many workers come back from standby at each look once the pool is no longer light.
 const RECALL: usize = 16;
 
 /// What the scoreboards show.
@@ -28,8 +28,8 @@ pub struct Staff {
     pub current: usize,
     pub awake: usize,
     pub on_standby: usize,
-    /// Whether a worker that is not on standby waits for a request.
-    pub has_idle: bool,
+    /// Those that wait for a request, and are not on standby.
+    pub idle: usize,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -37,7 +37,8 @@ pub struct Look {
     pub staff: Staff,
     pub is_set_ready: bool,
     pub has_backlog: bool,
-    pub has_kept: bool,
+    /// How many connections have a slot.
+    pub kept: usize,
     pub accepts: u64,
     pub can_grow: bool,
     pub cores: usize,
@@ -66,7 +67,7 @@ pub enum Attention {
     /// The same, and it looks again then, to see that what was ready has been taken.
     FollowUp(Moment),
     /// Arrivals do not wake it, and it looks then.
-    Glance(Moment),
+    Periodic(Moment),
 }
 
 #[derive(Default)]
@@ -92,19 +93,19 @@ impl Pace {
         self.is_light && !self.needs_queue
     }
 
-    /// An arrival that comes too soon for a look turns the master to glancing.
+    /// An arrival that comes too soon for a look turns the master to periodic looks.
     pub fn is_due(&mut self, has_arrival: bool, now: Moment) -> bool {
-        let soonest = self.last_moment + GLANCE;
+        let soonest = self.last_moment + LOOK_INTERVAL;
         if has_arrival && now < soonest {
-            self.attention = Attention::Glance(soonest);
+            self.attention = Attention::Periodic(soonest);
         }
         now >= soonest
     }
 
     pub fn judge(&mut self, look: Look, now: Moment) -> Verdict {
         let (staff, done) = (look.staff, look.staff.work.since(self.last.staff.work));
-        let glances = ((now - self.last_moment).as_nanos() / GLANCE.as_nanos()) as u64;
-        let rate = done.requests / glances.max(1);
+        let intervals = ((now - self.last_moment).as_nanos() / LOOK_INTERVAL.as_nanos()) as u64;
+        let rate = done.requests / intervals.max(1);
         let (cost, cpu) = self.average_cost(done);
         self.is_light = rate >= LIGHT_RATE && cost <= LIGHT_COST;
         self.needs_queue = look.wait_per_request.is_some_and(|allowed| allowed / 2 < cost);
@@ -118,18 +119,24 @@ impl Pace {
         let has_ready = look.is_set_ready || look.has_backlog;
         let has_reserves = staff.on_standby + to_standby > 0;
         let needs_master = self.needs_queue || !has_reserves && (!self.is_light || look.can_grow);
-        let is_full = has_ready && !staff.has_idle && needs_master;
+        let is_full = has_ready && staff.idle == 0 && needs_master;
         // A worker that is about to finish, or to take what is ready, gets a moment for that.
-        let take_over = lasts(&mut self.full_since, is_full, now) >= GLANCE
+        let take_over = lasts(&mut self.full_since, is_full, now) >= LOOK_INTERVAL
             || lasts(&mut self.stalled_since, has_ready && done.requests == 0, now) >= STALL_TIME;
         let has_lasting_backlog = look.has_backlog && self.last.has_backlog;
         let arm_listener = has_lasting_backlog && look.accepts == self.last.accepts;
-        let line_up = has_lasting_backlog && look.has_kept;
+        let line_up = has_lasting_backlog && look.kept > 0;
 
         self.attention = if rate > 0 || is_full || staff.on_standby + to_standby > recall {
-            Attention::Glance(now + GLANCE)
+            Attention::Periodic(now + LOOK_INTERVAL)
         } else if has_ready {
-            Attention::FollowUp((now + GLANCE).rounded_up(FOLLOW_UP))
+            // New connections announce themselves one by one. Requests on kept ones may have come together.
+            let may_be_burst = look.is_set_ready && look.kept > staff.idle;
+            Attention::FollowUp((now + LOOK_INTERVAL).rounded_up(if may_be_burst {
+                QUICK_FOLLOW_UP
+            } else {
+                STALL_TIME
+            }))
         } else {
             Attention::Arrivals
         };
@@ -177,11 +184,11 @@ mod tests {
             }
         }
 
-        /// The verdict after a glance in which so many requests each took `cost` µs, of which `cpu` on a core.
-        fn glance(&mut self, requests: u64, cost: u64, cpu: u64) -> Verdict {
+        /// The verdict after an interval in which so many requests each took `cost` µs, of which `cpu` on a core.
+        fn after(&mut self, requests: u64, cost: u64, cpu: u64) -> Verdict {
             let samples = requests.min(2);
             let done = Work { requests, samples, cost_nanos: samples * cost * 1000, cpu_nanos: samples * cpu * 1000 };
-            (self.look.staff.work, self.now) = (self.look.staff.work.plus(done), self.now + GLANCE);
+            (self.look.staff.work, self.now) = (self.look.staff.work.plus(done), self.now + LOOK_INTERVAL);
             let (verdict, staff) = (self.pace.judge(self.look, self.now), &mut self.look.staff);
             staff.awake = staff.awake + verdict.recall - verdict.to_standby;
             staff.on_standby = staff.on_standby + verdict.to_standby - verdict.recall;
@@ -189,7 +196,7 @@ mod tests {
         }
 
         fn takes_over_after(mut self, requests: u64, cost: u64, cpu: u64) -> Option<u32> {
-            (1..100).find(|_| self.glance(requests, cost, cpu).take_over)
+            (1..100).find(|_| self.after(requests, cost, cpu).take_over)
         }
     }
 
@@ -218,15 +225,15 @@ mod tests {
     fn new_connections_that_wait_behind_kept_ones_are_lined_up_with_them() {
         for has_kept in [false, true] {
             let mut scene = Scene::new();
-            (scene.look.has_backlog, scene.look.has_kept) = (true, has_kept);
-            assert_eq!([(); 2].map(|()| scene.glance(200, 10, 10).line_up), [false, has_kept]);
+            (scene.look.has_backlog, scene.look.kept) = (true, has_kept.into());
+            assert_eq!([(); 2].map(|()| scene.after(200, 10, 10).line_up), [false, has_kept]);
         }
     }
 
     #[test]
     fn idle_workers_are_trusted_until_they_have_stalled_for_long() {
         let mut scene = Scene::new();
-        scene.look.staff.has_idle = true;
+        scene.look.staff.idle = 1;
         assert_eq!(scene.takes_over_after(0, 0, 0), Some(26));
     }
 
@@ -234,39 +241,36 @@ mod tests {
     fn a_backlog_that_nobody_accepts_from_gets_its_event_back() {
         let mut scene = Scene::new();
         scene.look.has_backlog = true;
-        assert_eq!([(); 2].map(|()| scene.glance(200, 10, 10).arm_listener), [false, true]);
+        assert_eq!([(); 2].map(|()| scene.after(200, 10, 10).arm_listener), [false, true]);
         scene.look.accepts += 1;
-        assert!(!scene.glance(200, 10, 10).arm_listener);
+        assert!(!scene.after(200, 10, 10).arm_listener);
     }
 
     #[test]
     fn a_light_pool_keeps_as_many_workers_awake_as_fill_its_cores() {
         let loads = [(200, 10, 10), (25, 140, 140), (30, 200, 100), (7, 10, 10), (9, 900, 900), (30, 200, 20)];
-        assert_eq!(
-            loads.map(|(count, cost, cpu)| Scene::new().glance(count, cost, cpu).to_standby),
-            [6, 6, 4, 0, 0, 0]
-        );
+        assert_eq!(loads.map(|(count, cost, cpu)| Scene::new().after(count, cost, cpu).to_standby), [6, 6, 4, 0, 0, 0]);
     }
 
     #[test]
-    fn standby_ends_within_a_few_glances_once_requests_block_and_at_once_when_they_end() {
-        for (requests, cost, glances) in [(25, 5200, 2), (0, 0, 1)] {
+    fn standby_ends_within_a_few_looks_once_requests_block_and_at_once_when_they_end() {
+        for (requests, cost, looks) in [(25, 5200, 2), (0, 0, 1)] {
             let mut scene = Scene::new();
-            assert!((0..500).all(|_| scene.glance(25, 140, 140).recall == 0));
-            assert!((0..glances).any(|_| scene.glance(requests, cost, 140).recall > 0));
+            assert!((0..500).all(|_| scene.after(25, 140, 140).recall == 0));
+            assert!((0..looks).any(|_| scene.after(requests, cost, 140).recall > 0));
         }
     }
 
     #[test]
     fn a_quiet_pool_is_looked_at_only_when_something_arrives() {
         let (mut scene, second) = (Scene::new(), Duration::from_secs(1));
-        (scene.look.staff.has_idle, scene.now) = (true, scene.now + second);
-        scene.glance(1, 100, 100);
-        assert_eq!(scene.pace.attention, Attention::FollowUp(Moment(0) + second + FOLLOW_UP));
-        (scene.look.is_set_ready, scene.now) = (false, scene.now + FOLLOW_UP);
-        scene.glance(1, 100, 100);
+        (scene.look.staff.idle, scene.now) = (1, scene.now + second);
+        scene.after(1, 100, 100);
+        assert_eq!(scene.pace.attention, Attention::FollowUp(Moment(0) + second + STALL_TIME));
+        (scene.look.is_set_ready, scene.now) = (false, scene.now + STALL_TIME);
+        scene.after(1, 100, 100);
         assert_eq!(scene.pace.attention, Attention::Arrivals);
         assert!(!scene.pace.is_due(true, scene.now));
-        assert_eq!(scene.pace.attention, Attention::Glance(scene.now + GLANCE));
+        assert_eq!(scene.pace.attention, Attention::Periodic(scene.now + LOOK_INTERVAL));
     }
 }

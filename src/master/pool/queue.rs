@@ -9,9 +9,7 @@ use crate::master::ids::ConnectionId;
 use crate::master::tasks::Task;
 use crate::sys::time::Moment;
 
-/// A queue holds so many requests beyond what `listen.backlog` would let wait.
-const OWN_ROOM: usize = 4096;
-/// What Linux makes of a backlog of -1, by default.
+/// How many connections Linux lets wait in a backlog, by default.
 pub const USUAL_BACKLOG: usize = 4096;
 
 pub enum Job {
@@ -24,14 +22,19 @@ pub struct Waiting {
     pub since: Moment,
     /// Under `affinity`, the position of the one worker that may take it.
     pub position: Option<usize>,
+    /// It is for a status page or a ping, which never waits in the queue.
+    pub is_page: bool,
+    /// How often it has been taken back from a worker that did not pick it up.
+    pub revocations: u32,
+}
+
+impl Waiting {
+    pub fn new(job: Job, since: Moment) -> Self {
+        Self { job, since, position: None, is_page: false, revocations: 0 }
+    }
 }
 
 pub type Queue = VecDeque<Waiting>;
-
-pub fn capacity(config: &config::Pool) -> usize {
-    let backlog = config.listen.as_ref().and_then(|listen| listen.backlog.try_into().ok());
-    OWN_ROOM + backlog.unwrap_or(USUAL_BACKLOG)
-}
 
 /// A key belongs to a position, not to a process. A new worker takes that of one that has gone, so no key moves.
 pub fn position_for(params: &Params, config: &config::Pool) -> Option<usize> {

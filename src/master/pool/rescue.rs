@@ -6,9 +6,8 @@ use serde_bytes::ByteBuf;
 
 use super::connection::Input;
 use super::connections::Connections;
-use super::queue::Queue;
+use super::dispatch::Dispatcher;
 use super::rules::Rules;
-use super::stats::Stats;
 use super::worker::Worker;
 use crate::fastcgi::{Failure, Params};
 use crate::log::access::Outcome;
@@ -22,18 +21,12 @@ use crate::protocol::{Disposition, TaskErrorKind};
 use crate::status::ExitReason;
 use crate::sys::socket::{self, SharedFd};
 
-pub fn rescue(
-    worker: &mut Worker,
-    queue: &mut Queue,
-    connections: &mut Connections,
-    stats: &mut Stats,
-    rules: &Rules,
-    ctx: &mut Ctx,
-) {
-    let has_timed_out = worker.exit_reason() == ExitReason::Timeout;
+pub fn rescue(worker: &mut Worker, mut dispatcher: Dispatcher) {
     if let Some(untouched) = worker.orders.revoke(&worker.child) {
-        queue.push_front(untouched);
+        dispatcher.put_back(untouched);
     }
+    let Dispatcher { connections, stats, rules, ctx, .. } = dispatcher;
+    let has_timed_out = worker.exit_reason() == ExitReason::Timeout;
     if let Some(task) = worker.orders.end_task() {
         let error = match has_timed_out {
             true => TaskErrorKind::Timeout.because("the task ran too long and was ended"),

@@ -22,8 +22,11 @@ use crate::sys::time::Moment;
 
 /// php-fpm calls a pool busy when it starts this many workers at once.
 const BUSY_FORKS: usize = 8;
+/// More than a manager takes at a time. The pool stands in line for the rest.
+const MOST_AT_ONCE: usize = 64;
 const STARVED_RETRY: Duration = Duration::from_millis(10);
 
+#[derive(Default)]
 pub struct Scaler {
     /// How often requests have had to wait for `pm.max_children`.
     pub times_full: u64,
@@ -40,8 +43,7 @@ pub struct Scaler {
 
 impl Scaler {
     pub fn new(pool: PoolId) -> Self {
-        let (times_full, owed, replacements, has_warned, backoff, has_failed_again) = Default::default();
-        Self { times_full, pool, owed, replacements, has_warned, backoff, has_failed_again }
+        Self { pool, ..Self::default() }
     }
 
     pub fn keeps_failing(&self) -> bool {
@@ -172,9 +174,12 @@ impl Scaler {
             }
             return retry;
         }
+        if let Some(next_try) = self.backoff.wait_until(ctx.now) {
+            return Some(next_try);
+        }
         let (for_demand, mut started) = (positions.len() > self.owed, 0);
         for position in positions {
-            if self.backoff.wait_until(ctx.now).is_some() || !tenant.take_turn(self.pool) {
+            if !tenant.take_turn(self.pool) {
                 break;
             }
             match Child::fork(Owner::Pool(self.pool), &rules.generation, position, tenant, ctx) {
@@ -189,7 +194,7 @@ impl Scaler {
         if for_demand && started > 0 {
             warn_if_busy(Census { booting: census.booting + started, ..census }, rules, ctx);
         }
-        self.backoff.wait_until(ctx.now).or(retry)
+        retry
     }
 
     /// Cuts `positions` down to what `process.max` and the master's descriptors allow.
@@ -262,7 +267,7 @@ fn wanted_positions(workers: &Workers, queue: &Queue, mut census: Census, rules:
         Dispatch::Idle | Dispatch::RoundRobin => Vec::new(),
     };
     census.waiting -= keyed.len();
-    let count = scaling::to_start(&config.pm, census, rules.closing.is_some());
+    let count = scaling::to_start(&config.pm, census, rules.closing.is_some()).min(MOST_AT_ONCE);
     if count == 0 && keyed.is_empty() {
         return Vec::new();
     }

@@ -100,18 +100,17 @@ impl Worker {
     pub fn new(child: Child, position: usize, ctx: &Ctx) -> Self {
         let role =
             if child.owner == Owner::Trial { Role::Candidate } else { Role::Current(ctx.budget.workers.lease()) };
-        let (orders, timeouts, tracing, cache_at_boot, history) = Default::default();
         Self {
             child,
-            orders,
+            orders: Orders::default(),
             position,
             goes_direct: false,
             life: Life::Forking,
             role,
-            timeouts,
-            tracing,
-            cache_at_boot,
-            history,
+            timeouts: Timeouts::default(),
+            tracing: Tracing::default(),
+            cache_at_boot: None,
+            history: History::default(),
         }
     }
 

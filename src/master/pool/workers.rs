@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use super::pace::{GLANCE, Staff};
+use super::pace::{LOOK_INTERVAL, Staff};
 use super::scaling::Census;
 use super::worker::Worker;
 use crate::config::Dispatch;
@@ -26,9 +26,9 @@ fn is_on_standby(worker: &Worker) -> bool {
     worker.is_serving() && worker.child.scoreboard.is_on_standby()
 }
 
-/// One whose request has run for a whole glance is not competing for a core, or not for long.
+/// One whose request has run since the last look is not competing for a core, or not for long.
 fn is_awake(worker: &Worker, now: Moment) -> bool {
-    let is_held_up = worker.child.scoreboard.running().is_some_and(|(_, started)| now - started >= GLANCE);
+    let is_held_up = worker.child.scoreboard.running().is_some_and(|(_, started)| now - started >= LOOK_INTERVAL);
     worker.is_serving() && !is_on_standby(worker) && !is_held_up
 }
 
@@ -114,7 +114,7 @@ impl Workers {
             staff.current += usize::from(worker.is_current());
             staff.awake += usize::from(is_awake(worker, now));
             staff.on_standby += usize::from(is_on_standby(worker));
-            staff.has_idle |= worker.is_free() && !is_on_standby(worker);
+            staff.idle += usize::from(worker.is_free() && !is_on_standby(worker));
         }
         staff
     }

@@ -44,7 +44,7 @@ impl Manager {
         let (process, channel) = ctx.host.start_manager(spec, writer.as_fd())?;
         // Closing the channel on an error ends the process.
         let channel = ctx.poller.add_for_input(channel, token(Source::Channel)).context(cannot)?;
-        let (forking, last_words) = Default::default();
+        let (forking, last_words) = (VecDeque::new(), VecDeque::new());
         Ok(Self { process, born: ctx.now, channel, output, forking, last_fork: ctx.now, last_words })
     }
 

@@ -171,11 +171,12 @@ fn crowd(backlog: usize, requests: usize, length: usize) -> Option<(Server, Vec<
 }
 
 #[test]
-fn the_queue_stops_growing_at_its_limit() {
+fn a_long_queue_sheds_the_requests_whose_clients_have_left() {
     let Some((server, mut waiting)) = crowd(512, 4700, 0) else { testbed::skip!("needs 16384 descriptors") };
-    assert_eq!(waiting.pop().unwrap().reply().status, 503);
-    assert_eq!(status(&server)["pools"][0]["queue"], 4096 + 512);
-    server.wait_for_log("the queue is full");
+    let queue = || status(&server)["pools"][0]["queue"].as_u64().unwrap();
+    until("all wait", || queue() > 4690);
+    waiting.drain(..1000);
+    until("it is no longer than a backlog", || queue() == 4096);
 }
 
 #[test]
