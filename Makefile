@@ -5,7 +5,7 @@ TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
 SOURCES = $(shell find . -name target -prune -o -name .git -prune -o -type f -print)
 SHELL_SCRIPTS = $(shell grep -rlE '^.!/(usr/)?bin/(env )?(ba)?sh' .ci scripts packaging)
 
-.PHONY: build deps demo test test-trixie check-php85 lint bench soak
+.PHONY: build deps demo test test-trixie check-php85 check-simulation lint bench soak
 
 build:
 	$(CARGO) build --release --locked
@@ -28,6 +28,9 @@ test:
 test-trixie:
 	scripts/install-deps build trixie
 	scripts/test-trixie $(or $(DIR),$(TARGET_DIR)/trixie)
+
+check-simulation:
+	scripts/check-simulation $(TARGET_DIR)/planted-faults
 
 # Needs micromamba.
 check-php85:

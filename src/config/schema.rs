@@ -41,7 +41,7 @@ section! { GLOBAL, GlobalSettings {
     old "process.priority" => priority: i32;
     /// Go into the background. `-D` and `-F` override it.
     old "daemonize" => daemonize: bool = "yes";
-    /// The master's limit on open files. 0 leaves it alone.
+    /// The workers' limit on open files, and the least for the master. 0 leaves both alone.
     old "rlimit_files" => rlimit_files: i32 = "0";
     /// The master's limit on core files, in bytes. 0 leaves it alone.
     old "rlimit_core" => rlimit_core: CoreLimit = "0";

@@ -1,15 +1,7 @@
 //! The master: one loop, and no call that can block. It never loads PHP, and trusts no tenant.
 //!
 //! A turn of the loop routes each ready descriptor to the part that owns it, then lets every part settle, and waits
-//! until the earliest deadline that they give. Modules import only from those above them in this list:
-//!
-//! | Modules | Job |
-//! |---|---|
-//! | `ids`, `error`, `backoff`, `budget`, `poller`, `event` | Vocabulary, and what is scarce |
-//! | `host`, `output`, `access_feed`, `successor`, `ctx`, `acceptor` | The outside, and what every part is lent |
-//! | `tasks`, `tenant`, `generation`, `pool` | The things that the master keeps |
-//! | `fleet` | All of those, and what passes between them |
-//! | `lifecycle`, `control` | Reloads, upgrades and stops; commands |
+//! until the earliest deadline that they give. `docs/architecture.md` has the parts, and where new behaviour goes.
 
 mod acceptor;
 mod access_feed;

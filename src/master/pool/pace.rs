@@ -30,6 +30,8 @@ pub struct Staff {
     pub on_standby: usize,
     /// Those that wait for a request, and are not on standby.
     pub idle: usize,
+    /// Whether one is neither waiting nor running a request, and so may be about to take what is ready.
+    pub has_one_between: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -127,16 +129,13 @@ impl Pace {
         let arm_listener = has_lasting_backlog && look.accepts == self.last.accepts;
         let line_up = has_lasting_backlog && look.kept > 0;
 
-        self.attention = if rate > 0 || is_full || staff.on_standby + to_standby > recall {
+        self.attention = if rate > 0 || is_full && !staff.has_one_between || staff.on_standby + to_standby > recall {
             Attention::Periodic(now + LOOK_INTERVAL)
         } else if has_ready {
             // New connections announce themselves one by one. Requests on kept ones may have come together.
-            let may_be_burst = look.is_set_ready && look.kept > staff.idle;
-            Attention::FollowUp((now + LOOK_INTERVAL).rounded_up(if may_be_burst {
-                QUICK_FOLLOW_UP
-            } else {
-                STALL_TIME
-            }))
+            let may_be_burst = is_full || look.is_set_ready && look.kept > staff.idle;
+            let step = if may_be_burst { QUICK_FOLLOW_UP } else { STALL_TIME };
+            Attention::FollowUp((now + LOOK_INTERVAL).rounded_up(step))
         } else {
             Attention::Arrivals
         };

@@ -114,6 +114,7 @@ impl Workers {
             staff.current += usize::from(worker.is_current());
             staff.awake += usize::from(is_awake(worker, now));
             staff.on_standby += usize::from(is_on_standby(worker));
+            staff.has_one_between |= worker.is_serving() && !worker.is_free() && !worker.is_active();
             staff.idle += usize::from(worker.is_free() && !is_on_standby(worker));
         }
         staff
