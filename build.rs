@@ -76,7 +76,7 @@ fn bind_php() -> Result<(), String> {
     if env::var("CARGO_CFG_TARGET_OS").as_deref() == Ok("linux") {
         link(&"-Wl,--no-as-needed");
         link(&signpost(&library)?);
-        for symbol in ["_exit", "setitimer", "zend_signal"] {
+        for symbol in ["_exit", "fcntl", "setitimer", "zend_signal"] {
             link(&format!("-Wl,--export-dynamic-symbol={symbol}"));
         }
     }

@@ -184,6 +184,8 @@ extern "C" fn rs_visit(visitor: &mut Visitor, name: Text, value: Text, is_plain:
 
 // These may be called at any time, from any thread.
 unsafe extern "C" {
+    pub safe fn shim_keep_usage_lock(keeps: bool);
+    pub safe fn shim_drop_usage_lock();
     pub safe fn shim_version_id() -> u32;
     pub safe fn shim_ini_directory() -> Text<'static>;
     pub safe fn shim_innermost_frame() -> usize;

@@ -64,6 +64,11 @@ impl ReadySet {
         (count == 1).then(|| Ready::from(&event))
     }
 
+    pub fn take_one(&self) -> Option<Ready> {
+        let mut event = [EpollEvent::empty()];
+        (self.epoll.wait(&mut event, EpollTimeout::ZERO) == Ok(1)).then(|| Ready::from(&event[0]))
+    }
+
     /// Takes what is ready now, in order of arrival.
     pub fn take_ready(&self) -> Vec<Ready> {
         let mut events = [EpollEvent::empty(); 128];

@@ -33,6 +33,10 @@ impl ReadySet {
         None
     }
 
+    pub fn take_one(&self) -> Option<Ready> {
+        None
+    }
+
     pub fn take_ready(&self) -> Vec<Ready> {
         Vec::new()
     }

@@ -53,6 +53,17 @@ impl Direct {
             refusals: Throttle::default(),
         })
     }
+
+    fn next_event(&self, before_sleep: &mut Option<fn()>) -> Option<Ready> {
+        if let Some(call) = *before_sleep {
+            if let Some(ready) = self.set.take_one() {
+                return Some(ready);
+            }
+            *before_sleep = None;
+            call();
+        }
+        self.set.wait()
+    }
 }
 
 enum Woken {
@@ -114,9 +125,14 @@ impl Worker {
             _ if self.scoreboard.must_retire() => None,
             Some(direct) if waiting == Availability::OnReadySet => worker_signal::wakeable(|| {
                 let is_undisturbed = availability.get() == waiting && !self.scoreboard.must_retire();
-                if is_undisturbed && direct.table.is_open() { direct.set.wait() } else { None }
+                if is_undisturbed && direct.table.is_open() { direct.next_event(&mut self.before_sleep) } else { None }
             }),
-            _ => return Woken::ByMaster,
+            _ => {
+                if let Some(call) = self.before_sleep.take() {
+                    call();
+                }
+                return Woken::ByMaster;
+            }
         };
         match (availability.stop_waiting(waiting), ready) {
             (true, Some(ready)) => Woken::BySet(ready),

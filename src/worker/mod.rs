@@ -37,6 +37,8 @@ use crate::sys::{self, Context, worker_signal};
 
 /// No subprocess can be started in less time, so lighter requests are spared the system calls that look for one.
 const SHORTEST_SPAWN: Duration = Duration::from_micros(40);
+/// Time enough to send a reply and read the next request.
+const BACK_TO_BACK: Duration = Duration::from_micros(50);
 
 /// Reads the running script's stack from another thread: up to so many frames, and whether it could read them all.
 pub type Tracer = fn(usize) -> (Vec<Frame>, bool);
@@ -82,6 +84,8 @@ pub struct Worker {
     pub log_limit: Option<usize>,
     /// What a script's forked copy of the worker exits with.
     pub exit_code: u8,
+    /// Called once, when the worker next finds no job waiting.
+    pub before_sleep: Option<fn()>,
     id: WorkerId,
     link: &'static WorkerLink,
     scoreboard: &'static Scoreboard,
@@ -163,6 +167,7 @@ impl Worker {
             pool,
             log_limit,
             exit_code: 0,
+            before_sleep: None,
             id,
             link,
             scoreboard,
@@ -352,6 +357,11 @@ impl Worker {
 
     pub fn has_booted(&self) -> bool {
         self.booted
+    }
+
+    /// Whether the current job has closely followed the last.
+    pub fn is_back_to_back(&self) -> bool {
+        self.started() - Moment(self.scoreboard.ended.load(SeqCst)) < BACK_TO_BACK
     }
 
     /// When the current job began.

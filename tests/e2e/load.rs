@@ -72,6 +72,20 @@ fn the_queue_length_is_true_in_a_flood() {
 }
 
 #[test]
+fn opcache_restarts_in_a_flood_and_after_one() {
+    let status = "echo opcache_get_status(false)['opcache_statistics']['manual_restarts'];";
+    let server = light().script("reset.php", "opcache_reset();").script("restarts.php", status).start();
+    in_a_flood(&server, 32, true, |_| {
+        server.get("/reset.php").ok();
+        until("it has restarted", || server.get("/restarts.php").ok() == "1");
+    });
+    let holds_lock = |worker: &u32| process::proc_file(*worker, "../locks").contains(&format!(" {worker} "));
+    until("idle workers have let go of its lock", || !server.workers("www").iter().any(holds_lock));
+    server.get("/reset.php").ok();
+    until("it has restarted again", || server.get("/restarts.php").ok() == "2");
+}
+
+#[test]
 fn status_and_ping_answer_behind_a_full_queue() {
     if !allow_many_connections() {
         testbed::skip!("needs 16384 descriptors");

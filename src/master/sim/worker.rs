@@ -215,8 +215,8 @@ impl Worker {
             }
             State::Between => self.wait(now),
             State::OnReadySet { .. } if std::mem::take(&mut self.is_woken) => self.stop_waiting(None, scene),
-            State::OnReadySet { .. } => match self.direct.as_ref().filter(|direct| fd::is_readable(&direct.set)) {
-                Some(direct) => State::Woken(direct.set.wait().unwrap()),
+            State::OnReadySet { .. } => match self.direct.as_ref().and_then(|direct| direct.set.take_one()) {
+                Some(ready) => State::Woken(ready),
                 None => return Step::Waits(None),
             },
             State::Woken(ready) => self.stop_waiting(Some(ready), scene),

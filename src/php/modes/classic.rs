@@ -14,6 +14,7 @@ pub fn serve(php: Php) -> Result<(), String> {
     let home = File::open(".").ok();
     while session::with(|session| session.next_request()) {
         session::with(locate);
+        session::with(keep_usage_lock_if_busy);
         settings::apply_request(php);
         input::measure_post(php);
         let request = session::with(|session| session.describe());
@@ -21,6 +22,15 @@ pub fn serve(php: Php) -> Result<(), String> {
         unsafe { php.run_request(&request, |running| respond(running, home.as_ref())) }?;
     }
     Ok(())
+}
+
+/// See `shim/usage_lock.c`.
+fn keep_usage_lock_if_busy(session: &mut Session) {
+    let is_busy = session.worker.is_back_to_back();
+    ffi::shim_keep_usage_lock(is_busy);
+    if is_busy {
+        session.worker.before_sleep = Some(|| ffi::shim_drop_usage_lock());
+    }
 }
 
 fn locate(session: &mut Session) {

@@ -78,6 +78,7 @@ void restore_kept_settings(void);
 void wrap_function(const char *name, zif_handler wrapper);
 zif_handler wrapped_handler(const char *name);
 ZEND_NAMED_FUNCTION(call_wrapped);
+void bind_opcache_to_us(void);
 void hook_below_opcache(void);
 void hook_above_opcache(void);
 void drop_disguise(void);

@@ -138,6 +138,7 @@ bool shim_startup(const struct start *start)
 	debian_directory = start->debian_directory;
 	register_builtin_extensions = php_register_internal_extensions_func;
 	php_register_internal_extensions_func = register_what_php_fpm_has;
+	bind_opcache_to_us();
 	if (php_module_startup(&sapi, &module) != SUCCESS) {
 		return false;
 	}
