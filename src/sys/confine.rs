@@ -13,6 +13,14 @@ pub fn set_core_limit(bytes: u64) -> io::Result<()> {
     Ok(setrlimit(Resource::RLIMIT_CORE, limit, limit)?)
 }
 
+/// How many threads a user may have. Other systems count processes instead.
+pub fn thread_limit() -> u64 {
+    #[cfg(target_os = "linux")]
+    return nix::sys::resource::getrlimit(Resource::RLIMIT_NPROC).map_or(u64::MAX, |(soft, _)| soft);
+    #[cfg(not(target_os = "linux"))]
+    return u64::MAX;
+}
+
 pub fn set_priority(niceness: i32) -> io::Result<()> {
     // SAFETY: a plain system call.
     check(unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, niceness) }).map(drop)

@@ -3,10 +3,9 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
-use nix::sys::resource::{Resource, getrlimit};
-
 use crate::config::{Config, Pool};
 use crate::protocol::TenantKey;
+use crate::sys::confine;
 
 /// What the kernel counts against, which is threads.
 pub struct ProcessLimits {
@@ -19,7 +18,7 @@ pub struct ProcessLimits {
 
 impl ProcessLimits {
     pub fn read() -> Self {
-        let per_user = getrlimit(Resource::RLIMIT_NPROC).map_or(u64::MAX, |(soft, _)| soft);
+        let per_user = confine::thread_limit();
         let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
         let own_group = groups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default();
         let limit_of = |group: &Path| {

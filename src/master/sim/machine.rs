@@ -26,7 +26,7 @@ use crate::sys::time::Moment;
 pub const MASTER_PID: i32 = 1;
 
 pub enum Call {
-    StartManager(i32, ManagerSpec, ManagerLink),
+    StartManager(i32, Box<ManagerSpec>, ManagerLink),
     StartLoader(i32, Loading, PipeWriter),
     Upgrade(ToPredecessor, Vec<Rc<Listener>>),
     Signal(i32, Signal),
@@ -149,7 +149,7 @@ impl Host for PretendHost {
 
     fn start_manager(&mut self, spec: ManagerSpec, _: BorrowedFd) -> Result<(Process, ToManager), String> {
         let (channel, link) = ToManager::pair().unwrap();
-        Ok((self.start(|pid| Call::StartManager(pid, spec, ManagerLink::nonblocking(link))), channel))
+        Ok((self.start(|pid| Call::StartManager(pid, spec.into(), ManagerLink::nonblocking(link))), channel))
     }
 
     fn start_loader(&mut self, loading: Loading) -> io::Result<(Process, PipeReader)> {
