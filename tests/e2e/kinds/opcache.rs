@@ -62,7 +62,7 @@ fn a_running_request_is_waited_for_while_its_pool_serves_on() {
 fn a_full_cache_restarts() {
     let server = sharing("").start();
     let waste = "$file = '{dir}/tmp/big.php'; file_put_contents($file, '<?php return ' . var_export(range(0, 60000), true) . ';');
-        touch($file, 1e9); while (!opcache_get_status(false)['cache_full']) { include $file; opcache_invalidate($file, true); }";
+        touch($file, 1e9); while (!opcache_get_status(false)['restart_pending']) { include $file; opcache_invalidate($file, true); }";
     plain(&server, waste).ok();
     wait_until_cached(&server, 1);
 }
