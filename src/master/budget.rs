@@ -8,6 +8,7 @@ use super::ids::PoolId;
 
 /// However many workers there are, they leave descriptors for so many connections.
 const FEWEST_CONNECTIONS: usize = 16;
+const FEWEST_FOR_POOL: usize = 2;
 
 /// Counts its leases. Since a lease is dropped with the thing that it stands for, the count cannot go wrong.
 #[derive(Clone, Default)]
@@ -87,7 +88,7 @@ impl Budget {
         (self.descriptor_limit / 8).min(512)
     }
 
-    /// For connections that go before all others: a previous master's, and those to `pm.status_listen`.
+    /// For connections that go before all others: a previous master's, a pool's first, and those to `pm.status_listen`.
     pub fn room_for_urgent(&self) -> usize {
         self.free_descriptors().saturating_sub(self.kept_for_workers() / 2).max(self.owed_to_connections())
     }
@@ -101,7 +102,9 @@ impl Budget {
         let (room, pools) = (self.room_for_connections(), self.pools.count().max(1));
         let quarter = self.connection_capacity() / 4;
         let share = quarter / pools;
-        room.saturating_sub(quarter - share).max(share.max(2).saturating_sub(held).min(room))
+        // A pool that a reload adds may find its share taken.
+        let least = FEWEST_FOR_POOL.saturating_sub(held).min(self.room_for_urgent());
+        room.saturating_sub(quarter - share).max(share.saturating_sub(held).min(room)).max(least)
     }
 
     pub fn has_room_for_parcel(&self) -> bool {

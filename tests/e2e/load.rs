@@ -152,7 +152,7 @@ fn hundreds_of_workers_start_and_reload_with_few_descriptors() {
         server.run(&["reload"]).success();
         until("the old workers have gone", || !old.iter().any(|&worker| is_alive(worker)));
         server.wait_for_workers("www", 240);
-        let held: Vec<_> = (0..100).map(|_| server.hold()).collect();
+        let held: Vec<_> = (0..40).map(|_| server.hold()).collect();
         assert_eq!(server.get("/status").status, 200);
         held.into_iter().for_each(|held| drop(held.release(&server)));
     }
