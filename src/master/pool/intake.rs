@@ -214,9 +214,11 @@ impl Intake {
         }
         let (staff, pm, is_master_taking) = (workers.staff(ctx.now), &rules.config().pm, self.taker == Taker::Master);
         let most_waiting = (direct.occupied() + queue::USUAL_BACKLOG) as u32;
+        // Polling a set that has an event wakes a second worker for it, and then both stay warm.
+        let is_being_taken = has_arrival && staff.idle > 0;
         let look = Look {
             staff,
-            is_set_ready: !is_master_taking && fd::is_readable(&direct.set),
+            is_set_ready: !is_master_taking && (is_being_taken || fd::is_readable(&direct.set)),
             has_backlog: !is_master_taking && self.listener(Port::Requests).is_some_and(|it| it.has_waiting()),
             kept: direct.occupied(),
             accepts: direct.table.accepts.load(Relaxed),
@@ -303,7 +305,10 @@ impl Intake {
             self.needs_arming = listener.arm_in(&direct.set, ctx.host.reserved_fd()).is_err();
         }
         let is_ignored = ctx.now < self.set_ignored_until;
-        let has_failed = direct.set.wait_for(interest.filter(|_| !is_ignored)).is_err() || is_open && self.needs_arming;
+        // Without kept connections, the listener announces every arrival.
+        let is_needless = interest == Some(Interest::Arrival) && direct.occupied() == 0;
+        let has_failed = direct.set.wait_for(interest.filter(|_| !is_ignored && !is_needless)).is_err()
+            || is_open && self.needs_arming;
         earliest([is_ignored.then_some(self.set_ignored_until), has_failed.then_some(ctx.now + RETRY)])
     }
 }

@@ -132,8 +132,8 @@ impl Pace {
         self.attention = if rate > 0 || is_full && !staff.has_one_between || staff.on_standby + to_standby > recall {
             Attention::Periodic(now + LOOK_INTERVAL)
         } else if has_ready {
-            // New connections announce themselves one by one. Requests on kept ones may have come together.
-            let may_be_burst = is_full || look.is_set_ready && look.kept > staff.idle;
+            // More may have come together than there are idle workers. That is urgent if a fork would help.
+            let may_be_burst = is_full || look.can_grow;
             let step = if may_be_burst { QUICK_FOLLOW_UP } else { STALL_TIME };
             Attention::FollowUp((now + LOOK_INTERVAL).rounded_up(step))
         } else {

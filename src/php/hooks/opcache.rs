@@ -10,11 +10,14 @@ use crate::engine::Running;
 use crate::session;
 
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
+/// Figures in which only the hits have changed are worth waking the master this often.
+const HITS_INTERVAL: Duration = Duration::from_secs(15);
 
 #[derive(Default)]
 pub struct Sampler {
     next_sample: Moment,
-    epoch: Option<u64>,
+    /// The epoch and the misses in the last report, and when that was.
+    reported: Option<(u64, u64, Moment)>,
 }
 
 /// Reports now and then, and at once if a restart has been scheduled or has come.
@@ -33,13 +36,18 @@ pub fn report(request: Running) {
     }
 }
 
-fn report_state(request: Running, even_if_unchanged: bool) {
+fn report_state(request: Running, is_sample: bool) {
     let Some(state) = request.opcache_state() else { return };
     let epoch = 2 * state.restarts + u64::from(state.restart_is_pending);
     let [used_bytes, free_bytes, wasted_bytes, scripts, hits, misses] = state.figures;
     let figures = OpcacheUse { used_bytes, free_bytes, wasted_bytes, scripts, hits, misses };
     session::try_with(|session| {
-        if session.opcache.epoch.replace(epoch) != Some(epoch) || even_if_unchanged {
+        let now = session.worker.started();
+        let is_news = session.opcache.reported.is_none_or(|(last_epoch, last_misses, moment)| {
+            epoch != last_epoch || is_sample && (misses != last_misses || now - moment >= HITS_INTERVAL)
+        });
+        if is_news {
+            session.opcache.reported = Some((epoch, misses, now));
             session.worker.tell(&Report::Opcache { figures, epoch, is_used: state.is_used });
         }
     });
