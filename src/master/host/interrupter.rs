@@ -9,7 +9,7 @@ use crate::sys::signal;
 use crate::sys::time::Moment;
 
 const INTERVAL: Duration = Duration::from_millis(5);
-const SHORT_WAIT: Duration = Duration::from_micros(50);
+const SHORT_WAIT: Duration = Duration::from_micros(500);
 
 #[derive(Default)]
 pub struct Interrupter {
