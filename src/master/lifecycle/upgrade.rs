@@ -146,7 +146,7 @@ impl Succession {
             if let Some(((id, port), fd)) = pools.at_address(&address).zip(connection.into_shared())
                 && let Some(pool) = pools.change(id)
             {
-                pool.inherit(fd, port, has_spoken, Disposition::Keep(bytes), ctx);
+                pool.receive(fd, port, has_spoken, Disposition::Keep(bytes), ctx);
             }
         }
         true

@@ -309,10 +309,18 @@ impl Pool {
             .then(|| format!("requests are waiting, and none has finished for {} s", stuck_for.as_secs()))
     }
 
-    /// Takes a connection that the previous master has passed on.
-    pub fn inherit(&mut self, fd: SharedFd, port: Port, has_spoken: bool, disposition: Disposition, ctx: &mut Ctx) {
+    /// Takes a connection from a worker or from the previous master, and gives its slot if it gets one.
+    pub fn receive(
+        &mut self,
+        fd: SharedFd,
+        port: Port,
+        has_spoken: bool,
+        disposition: Disposition,
+        ctx: &mut Ctx,
+    ) -> Option<Slot> {
         let id = self.connections.add(fd, port, has_spoken, ctx);
         self.connections.on(id, Input::Received(disposition), &self.rules, ctx);
+        self.connections.slot_of(id)
     }
 
     /// Frees descriptors for others, or for its own new connections.
@@ -376,9 +384,7 @@ impl Pool {
         } else if !socket::is_stream(&fd) {
             return Adoption::Refused;
         }
-        let id = self.connections.add(fd, Port::Requests, has_spoken, ctx);
-        self.connections.on(id, Input::Received(disposition), &self.rules, ctx);
-        Adoption::Taken(self.connections.slot_of(id))
+        Adoption::Taken(self.receive(fd, Port::Requests, has_spoken, disposition, ctx))
     }
 
     fn send_copy(&mut self, id: WorkerId, slot: Slot, ctx: &mut Ctx) {

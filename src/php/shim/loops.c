@@ -146,6 +146,12 @@ void shim_end_last_request(void)
 	in_callback = true;
 }
 
+static bool goes_on_after(void (*step)(void))
+{
+	step();
+	return report_exception();
+}
+
 /* False if the script is ending. */
 static bool serve_request(zend_fcall_info *call, zend_fcall_info_cache *cache)
 {
@@ -160,19 +166,16 @@ static bool serve_request(zend_fcall_info *call, zend_fcall_info_cache *cache)
 		SG(sapi_headers).http_response_code = 400;
 	}
 	zval_ptr_dtor(&result);
-	/* Each of these can call the script, which can exit there too. */
-	static void (*const last_steps[])(void) = { php_output_end_all, end_session, send_pending_headers };
-	for (size_t index = 0; report_exception(); index++) {
-		if (index == COUNT(last_steps)) {
-			close_cycle();
-			in_request = false;
-			rs_request_done(false);
-			return true;
-		}
-		last_steps[index]();
+	/* Output handlers, session handlers and the header callback can exit too. */
+	if (!report_exception() || !goes_on_after(php_output_end_all) || !goes_on_after(end_session)
+		|| !goes_on_after(send_pending_headers)) {
+		end_request_at_exit();
+		return false;
 	}
-	end_request_at_exit();
-	return false;
+	close_cycle();
+	in_request = false;
+	rs_request_done(false);
+	return true;
 }
 
 ZEND_FUNCTION(fpm_handle_request)
