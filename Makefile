@@ -1,4 +1,4 @@
-# PHP_CONFIG names the php-config of the PHP to build against.
+# fpm gets an engine for each php-config in the list PHP_CONFIG, and for each on PATH.
 CARGO ?= cargo
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
 
@@ -20,7 +20,7 @@ demo:
 
 # poll takes the path on which the master hands each request to a worker; epoll mostly does not.
 test:
-	scripts/install-deps build php-test web-servers wordpress workers monitoring systemd
+	scripts/install-deps build php-test web-servers wordpress workers monitoring systemd first-release
 	$(CARGO) test --workspace --locked --no-fail-fast
 	FPM_TEST_MECHANISM=poll $(CARGO) test --workspace --locked --test e2e
 

@@ -1,14 +1,18 @@
-//! The parts of fpm that its two binaries share. `docs/architecture.md` is the map.
+//! All of fpm but the engine, which uses it too. `docs/architecture.md` is the map.
 
+#[cfg(feature = "master")]
 pub mod cli;
 pub mod config;
 pub mod event;
 pub mod fastcgi;
 pub mod log;
 pub mod manager;
+#[cfg(feature = "master")]
 pub mod master;
+#[cfg(feature = "master")]
 pub mod monitor;
-
+#[cfg(feature = "master")]
+pub mod php;
 pub mod protocol;
 pub mod rights;
 pub mod status;

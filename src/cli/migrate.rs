@@ -2,12 +2,11 @@
 
 use std::path::Path;
 
-use crate::config::{self, Message};
+use crate::config::{self, Message, Options};
 
-/// `prefix` is that of `--prefix`, which relative includes start from.
-pub fn run(file: &Path, directory: &Path, prefix: Option<&Path>) -> Result<(), String> {
-    let (layout, warnings) = config::transcribe(file, prefix)
-        .map_err(|messages| format!("cannot migrate {}\n{}", file.display(), describe(&messages)))?;
+pub fn run(options: &Options, directory: &Path) -> Result<(), String> {
+    let (layout, warnings) = config::transcribe(options)
+        .map_err(|messages| format!("cannot migrate {}\n{}", options.path.display(), describe(&messages)))?;
     if !warnings.is_empty() {
         eprintln!("{}", describe(&warnings));
     }

@@ -11,10 +11,11 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use self::args::{Args, Command};
-use crate::config::{self, Options, PhpNames};
+use crate::config::{self, Options, PhpChoice};
 use crate::master::{self, Inheritance, Launcher};
+use crate::php::Search;
 use crate::protocol::{self, PhpFlags, Purpose, handover};
-use crate::sys::{Context, signal};
+use crate::sys::signal;
 
 /// The exit code of a command that failed.
 const FAILED: u8 = 1;
@@ -23,7 +24,7 @@ const FAILED: u8 = 1;
 pub fn main() -> u8 {
     let arguments: Vec<OsString> = std::env::args_os().collect();
     match arguments.get(1).and_then(|first| first.to_str()) {
-        Some(protocol::MANAGER_FLAG) => return crate::manager::main(arguments.get(2).and_then(|build| build.to_str())),
+        Some(protocol::MANAGER_FLAG) => return crate::manager::main(),
         Some(handover::FLAG) => return control::print(&(handover::version_line() + "\n")),
         _ => {}
     }
@@ -42,42 +43,38 @@ pub fn main() -> u8 {
 }
 
 fn run(args: Args, arguments: Vec<OsString>, inheritance: &mut Inheritance) -> Result<u8, String> {
-    let name = arguments.first().map(Path::new).and_then(Path::file_name).unwrap_or_default();
-    let executable = std::env::current_exe().context(|| "cannot find its own program through /proc".into())?;
+    let name = arguments.first().map(Path::new).and_then(Path::file_name).unwrap_or_default().to_string_lossy();
+    let mut search = Search::new(config::implied_version(&name, args.fpm_config.as_deref()));
+    let default_php = search.find(&PhpChoice::Default).ok();
     let (ini_path, no_ini, defines) = (args.php_ini.clone(), args.no_php_ini, args.defines.clone());
-    let mut launcher = Launcher::new(
-        name.to_string_lossy().into(),
-        PhpFlags { ini_path, no_ini, defines, extended_info: args.profile_info, executable },
-    )?;
+    let flags = PhpFlags { ini_path, no_ini, defines, extended_info: args.profile_info };
+    let mut launcher = Launcher::new(name.to_string(), flags, search)?;
 
     let printing =
         [(args.version, Purpose::PrintVersion), (args.modules, Purpose::PrintModules), (args.info, Purpose::PrintInfo)];
     if let Some((_, purpose)) = printing.into_iter().find(|(asked, _)| *asked) {
         return launcher.print(purpose);
     }
+    let options_for = |path| Options {
+        path,
+        prefix: args.prefix.clone(),
+        php_prefix: default_php.as_ref().and_then(|php| php.prefix()).map(Into::into),
+        pid: args.pid.clone(),
+        daemonize: args.daemonize().or(args.command.is_some().then_some(true)),
+        allow_root: args.allow_root,
+        testing: args.test > 0,
+        is_root: nix::unistd::geteuid().is_root(),
+    };
     let options = |launcher: &mut Launcher| {
-        let from_php_ini =
-            || launcher.php_names().ini_entry("fpm.config").filter(|path| !path.is_empty()).map(Into::into);
-        Options {
-            path: args
-                .fpm_config
-                .clone()
-                .or_else(from_php_ini)
-                .unwrap_or_else(|| config::default_path(name, args.prefix.as_deref())),
-            prefix: args.prefix.clone(),
-            pid: args.pid.clone(),
-            daemonize: args.daemonize().or(args.command.is_some().then_some(true)),
-            allow_root: args.allow_root,
-            testing: args.test > 0,
-            is_root: nix::unistd::geteuid().is_root(),
-        }
+        let default = || config::default_path(&name, args.prefix.as_deref(), &mut launcher.php_names());
+        options_for(args.fpm_config.clone().unwrap_or_else(default))
     };
     let socket = |launcher: &mut Launcher| {
         args.control.clone().map_or_else(|| config::control_socket(&options(launcher), &mut launcher.php_names()), Ok)
     };
     let command = match args.command.clone() {
         Some(Command::Migrate { file, directory }) => {
-            return migrate::run(&file, &directory, args.prefix.as_deref()).map(|()| 0);
+            return migrate::run(&options_for(file), &directory).map(|()| 0);
         }
         Some(Command::Init { directory }) => return init::run(&directory).map(|()| 0),
         Some(Command::Stop) => master::Command::Stop,

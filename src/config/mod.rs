@@ -9,6 +9,7 @@ pub mod ini;
 mod layout;
 mod model;
 mod paths;
+mod php_binary;
 mod php_settings;
 mod read;
 mod report;
@@ -21,7 +22,9 @@ use std::path::PathBuf;
 
 pub use layout::{Layout, toml_text};
 pub use model::*;
-pub use paths::default_path;
+use paths::Prefix;
+pub use paths::{default_path, implied_version};
+pub use php_binary::{PhpBinary, PhpChoice, PhpVersion};
 use read::{Document, Purpose};
 pub use read::{MAX_FILE_BYTES, MAX_FILES, MAX_INCLUDE_DEPTH, MAX_POOLS, MAX_TOML_FILE_BYTES, MAX_TOTAL_BYTES};
 use report::Report;
@@ -34,6 +37,8 @@ pub use transcribe::transcribe;
 pub struct Options {
     pub path: PathBuf,
     pub prefix: Option<PathBuf>,
+    /// Where the default PHP is installed, which is the prefix unless the flag gives one.
+    pub php_prefix: Option<PathBuf>,
     pub pid: Option<PathBuf>,
     pub daemonize: Option<bool>,
     pub allow_root: bool,
@@ -42,14 +47,16 @@ pub struct Options {
     pub is_root: bool,
 }
 
-/// What INI files can ask of PHP. An answer may cost a process, so it is asked for only where it could matter.
+/// What a configuration can ask of PHP. An answer may cost a process, so it is asked for only where it could matter.
 pub trait PhpNames {
     fn constant(&mut self, name: &str) -> Option<String>;
     /// An entry of php.ini or `-d`.
     fn ini_entry(&mut self, name: &str) -> Option<String>;
+    /// The error has the remedy.
+    fn binary(&mut self, choice: &PhpChoice) -> Result<PhpBinary, String>;
 }
 
-/// Knows no names.
+/// Knows no names, and passes any choice of PHP without looking.
 pub struct NoPhp;
 
 impl PhpNames for NoPhp {
@@ -59,6 +66,10 @@ impl PhpNames for NoPhp {
 
     fn ini_entry(&mut self, _: &str) -> Option<String> {
         None
+    }
+
+    fn binary(&mut self, _: &PhpChoice) -> Result<PhpBinary, String> {
+        Ok(PhpBinary { version: PhpVersion::OLDEST_WITH_LOOPS, ..PhpBinary::default() })
     }
 }
 
@@ -79,9 +90,9 @@ impl Loaded {
 /// Reads and checks a configuration. It opens no log and binds nothing.
 pub fn load(options: &Options, php: &mut dyn PhpNames) -> Loaded {
     let mut report = Report::default();
-    let mut document = read::read(&options.path, options.prefix.as_deref(), Purpose::Run, php, &mut report);
+    let mut document = read::read(&options.path, Prefix::global(options), Purpose::Run, php, &mut report);
     let was_read = report.errors == 0;
-    let config = (!document.incomplete).then(|| resolve::resolve(&mut document, options, &mut report));
+    let config = (!document.incomplete).then(|| resolve::resolve(&mut document, options, php, &mut report));
     if !was_read {
         report.messages.retain(|message| message.level > Level::Notice);
         report.close(format!("failed to load configuration file '{}'", options.path.display()));
@@ -94,7 +105,7 @@ pub fn load(options: &Options, php: &mut dyn PhpNames) -> Loaded {
 /// Finds the control socket, whatever mistakes the rest of the configuration has.
 pub fn control_socket(options: &Options, php: &mut dyn PhpNames) -> Result<PathBuf, String> {
     let mut report = Report::default();
-    let mut document = read::read(&options.path, options.prefix.as_deref(), Purpose::Run, php, &mut report);
+    let mut document = read::read(&options.path, Prefix::global(options), Purpose::Run, php, &mut report);
     let global = &mut document.global;
     let in_doubt = global.control_socket.origin.broken || global.pid.origin.broken;
     let first_error = report.messages.into_iter().find(|message| message.level >= Level::Error);

@@ -9,6 +9,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::PhpBinary;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Config {
     pub global: Global,
@@ -260,14 +262,6 @@ pub struct Php {
     pub binary: PhpBinary,
     /// In the order in which they are applied: a later entry for a name beats an earlier one.
     pub settings: Vec<PhpSetting>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum PhpBinary {
-    #[default]
-    Default,
-    Version(String),
-    Path(PathBuf),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]

@@ -1,34 +1,33 @@
 //! Where relative paths lead, and where the configuration is when no flag says.
 
-use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-/// The prefix that php-fpm would have been built with, had it been built with our PHP.
-const BUILD_PREFIX: &str = match option_env!("FPM_PHP_PREFIX") {
-    Some(prefix) => prefix,
-    None => "/usr",
-};
+use super::{Options, PhpNames, PhpVersion};
 
-/// The configuration file of a program called `program_name` that was given no `--fpm-config`.
-pub fn default_path(program_name: &OsStr, prefix: Option<&Path>) -> PathBuf {
-    let name = Path::new(program_name).file_name().unwrap_or_default().to_string_lossy();
-    let Some(suffix) = name.strip_prefix("php-fpm") else {
-        return prefix.unwrap_or(Path::new("/")).join("etc/fpm/fpm.toml");
-    };
-    if let Some(prefix) = prefix {
-        return prefix.join("etc/php-fpm.conf");
+const OWN_FILE: &str = "etc/fpm/fpm.toml";
+
+/// The configuration file of a program called `name` that was given no `--fpm-config`.
+pub fn default_path(name: &str, prefix: Option<&Path>, php: &mut dyn PhpNames) -> PathBuf {
+    if let Some(path) = php.ini_entry("fpm.config").filter(|path| !path.is_empty()) {
+        return path.into();
     }
-    let named = Some(suffix.trim_start_matches('-')).filter(|version| is_php_version(version));
-    let built = option_env!("FPM_PHP_VERSION").filter(|_| BUILD_PREFIX == "/usr");
-    match named.or(built) {
-        Some(version) => format!("/etc/php/{version}/fpm/php-fpm.conf").into(),
-        None => "/usr/local/etc/php-fpm.conf".into(),
-    }
+    let own = prefix.unwrap_or(Path::new("/")).join(OWN_FILE);
+    let theirs = prefix.map(|prefix| prefix.join("etc/php-fpm.conf")).or_else(|| php_fpms_file(php));
+    let is_missing = |path: &Path| path.try_exists().is_ok_and(|exists| !exists);
+    theirs.filter(|theirs| name.starts_with("php-fpm") || is_missing(&own) && !is_missing(theirs)).unwrap_or(own)
 }
 
-pub(super) fn is_php_version(text: &str) -> bool {
-    let is_number = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
-    text.split_once('.').is_some_and(|(major, minor)| is_number(major) && is_number(minor))
+/// Debian keeps it beside php-fpm's php.ini, in a folder for each version.
+fn php_fpms_file(php: &mut dyn PhpNames) -> Option<PathBuf> {
+    let debians = php.constant("PHP_CONFIG_FILE_PATH").filter(|folder| folder.ends_with("/fpm"));
+    Some(Path::new(&debians.or_else(|| php.constant("PHP_SYSCONFDIR"))?).join("php-fpm.conf"))
+}
+
+/// The version of the php-fpm that fpm stands in for, if its name is `php-fpm8.4` or its file is in `/etc/php/8.4/fpm`.
+pub fn implied_version(name: &str, file: Option<&Path>) -> Option<PhpVersion> {
+    let by_name = || name.strip_prefix("php-fpm")?.trim_start_matches('-').parse().ok();
+    let by_file = || file?.to_str()?.strip_prefix("/etc/php/")?.split_once("/fpm/")?.0.parse().ok();
+    by_name().or_else(by_file)
 }
 
 /// A directory that relative paths start from.
@@ -36,18 +35,18 @@ pub(super) fn is_php_version(text: &str) -> bool {
 pub(super) struct Prefix(pub String);
 
 impl Prefix {
-    pub fn global(flag: Option<&Path>) -> Self {
-        Self::flag_or(flag, BUILD_PREFIX.into())
+    pub fn global(options: &Options) -> Self {
+        let path = options.prefix.as_deref().or(options.php_prefix.as_deref()).unwrap_or(Path::new("/usr"));
+        Self(std::path::absolute(path).unwrap_or_else(|_| path.into()).to_string_lossy().into_owned())
     }
 
     /// For the pid file, the error log and the master's sockets.
-    pub fn state(flag: Option<&Path>) -> Self {
-        Self::flag_or(flag, if BUILD_PREFIX == "/usr" { "/var".into() } else { format!("{BUILD_PREFIX}/var") })
-    }
-
-    fn flag_or(flag: Option<&Path>, default: String) -> Self {
-        let absolute = |path: &Path| std::path::absolute(path).unwrap_or_else(|_| path.into());
-        Self(flag.map_or(default, |path| absolute(path).to_string_lossy().into_owned()))
+    pub fn state(options: &Options) -> Self {
+        match Self::global(options) {
+            prefix if options.prefix.is_some() => prefix,
+            Self(path) if path == "/usr" => Self("/var".into()),
+            prefix => Self(prefix.join("var")),
+        }
     }
 
     pub fn join(&self, path: &str) -> String {

@@ -158,9 +158,9 @@ section! { POOL, PoolSettings {
     old "php_admin_value" for PHP => php_admin_value: PhpAdminValues;
     /// The same for switches.
     old "php_admin_flag" for PHP => php_admin_flag: PhpAdminFlags;
-    /// PHP version of this pool. `8.4` runs `fpm-php8.4`, found beside `fpm`.
+    /// PHP version of this pool, such as `8.4`. That version's php-fpm must be installed.
     new "php.version" for PHP => php_version: String;
-    /// Path of the `fpm-php` program to run, in place of `php.version`.
+    /// Path of the `php-fpm`, `php-cgi` or `php` whose PHP this pool runs, in place of `php.version`.
     new "php.binary" for PHP => php_binary: String;
     /// How long an old worker may go on with its request after a reload.
     new "pm.drain_timeout" => drain_timeout: Time = "1h";

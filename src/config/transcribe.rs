@@ -1,23 +1,23 @@
 //! Rewrites a php-fpm configuration as TOML, with variables and expressions left as they are.
 
 use std::collections::HashMap;
-use std::path::Path;
 
 use super::expression::{Expression, Piece};
 use super::forms::{Form, Shape, Table};
+use super::paths::Prefix;
 use super::read::{self, Assignment, Purpose, Scope, Written, adds_up, constant_expression};
 use super::report::Report;
-use super::{Layout, Message, NoPhp, toml_text};
+use super::{Layout, Message, NoPhp, Options, toml_text};
 
 /// Gives the result with its warnings. It checks only what the text alone shows, so it works away from the machine and
 /// the environment that the file is meant for.
-pub fn transcribe(path: &Path, prefix: Option<&Path>) -> Result<(Layout, Vec<Message>), Vec<Message>> {
-    let mut report = Report::default();
+pub fn transcribe(options: &Options) -> Result<(Layout, Vec<Message>), Vec<Message>> {
+    let (path, mut report) = (&options.path, Report::default());
     if read::is_toml(path) {
         report.error(format!("{} is TOML already", path.display()), None);
         return Err(report.messages);
     }
-    let document = read::read(path, prefix, Purpose::Transcribe, &mut NoPhp, &mut report);
+    let document = read::read(path, Prefix::global(options), Purpose::Transcribe, &mut NoPhp, &mut report);
     if report.errors > 0 {
         return Err(report.messages);
     }

@@ -10,7 +10,7 @@ use jiff::tz::TimeZone;
 
 use self::watch::Watch;
 use crate::config::Kind;
-use crate::protocol::{self, Launch, ManagerLink, ManagerOrder, ManagerReport, ManagerSpec, PhpFacts, Purpose, Spawn};
+use crate::protocol::{Launch, ManagerLink, ManagerOrder, ManagerReport, ManagerSpec, PhpFacts, Purpose, Spawn};
 use crate::rights::confine;
 use crate::sys::process::{FAILED, fail};
 use crate::sys::signal::{self, Signal};
@@ -18,13 +18,8 @@ use crate::sys::{self, Context, crash, fd, group, process};
 use crate::worker::{self, Engine, Inheritance, Worker};
 
 /// Takes up the channel on stdin and runs `body` with its first message. Returns the exit code.
-pub fn launched(build: Option<&str>, body: impl FnOnce(ManagerLink, Launch) -> Result<(), String>) -> u8 {
+pub fn launched(body: impl FnOnce(ManagerLink, Launch) -> Result<(), String>) -> u8 {
     let run = || {
-        if build != Some(protocol::BUILD) {
-            return Err(
-                "this program is of another build than the master; install both together and run `fpm upgrade`".into(),
-            );
-        }
         let connect = || {
             let channel = ManagerLink::blocking(fd::copy_above(io::stdin(), 0)?);
             fd::replace(io::stdin(), fd::null()?)?;
@@ -135,8 +130,8 @@ impl WorkerEnds {
 }
 
 /// The manager of pools that run other programs and no PHP.
-pub fn main(build: Option<&str>) -> u8 {
-    launched(build, |channel, launch| {
+pub fn main() -> u8 {
+    launched(|channel, launch| {
         let Purpose::Manage(spec) = launch.purpose else { return Err("this program has no PHP".into()) };
         let confinement = spec.key.confinement.clone();
         let manager = Manager::new(channel, launch.title, &launch.name, spec)?;

@@ -43,6 +43,8 @@ pub struct Launch {
     /// The short name of the processes, as in `php-fpm8.2`.
     pub name: String,
     pub flags: PhpFlags,
+    /// The path of the program, for `PHP_BINARY`.
+    pub executable: PathBuf,
     pub purpose: Purpose,
 }
 
@@ -53,8 +55,6 @@ pub struct PhpFlags {
     pub no_ini: bool,
     pub defines: Vec<String>,
     pub extended_info: bool,
-    /// What `PHP_BINARY` names.
-    pub executable: PathBuf,
 }
 
 #[derive(Serialize, Deserialize)]

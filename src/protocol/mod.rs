@@ -9,6 +9,7 @@ pub mod handover;
 mod manager_spec;
 mod message;
 mod payload;
+pub mod preload;
 pub mod scoreboard;
 pub mod slot_table;
 
@@ -18,8 +19,5 @@ pub use manager_spec::{ManagerSpec, PhpStart, PoolContext, TenantKey};
 pub use message::*;
 pub use payload::{Packed, Payload};
 
-/// A digest of the source that this binary was built from.
-pub const BUILD: &str = env!("FPM_BUILD");
-
-/// The first argument of a process that the master starts. The second is [`BUILD`], and stdin is its channel.
+/// Makes `fpm` the manager of pools that run no PHP. As for an engine, stdin is its channel.
 pub const MANAGER_FLAG: &str = "--manager";

@@ -9,6 +9,9 @@ use super::signal;
 const FATAL: [Signal; 6] =
     [Signal::SIGSEGV, Signal::SIGBUS, Signal::SIGABRT, Signal::SIGILL, Signal::SIGFPE, Signal::SIGSYS];
 
+/// After an overflow, the handler cannot run on the thread's own.
+const HANDLER_STACK: usize = 64 * 1024;
+
 static LAST_WORDS: OnceLock<fn()> = OnceLock::new();
 
 extern "C" fn on_crash(number: i32) {
@@ -18,8 +21,12 @@ extern "C" fn on_crash(number: i32) {
 
 /// For a manager, before PHP starts. An extension's own handler then replaces ours, or calls it in the end.
 pub fn install_handlers() {
+    let room = Vec::<u8>::with_capacity(HANDLER_STACK).leak().as_mut_ptr();
+    let stack = libc::stack_t { ss_sp: room.cast(), ss_flags: 0, ss_size: HANDLER_STACK };
+    // SAFETY: the room is never freed, and has no other use.
+    unsafe { libc::sigaltstack(&stack, std::ptr::null_mut()) };
     for fatal in FATAL {
-        // SAFETY: the handler is async-signal-safe. A stack overflow needs the alternate stack that Rust has set up.
+        // SAFETY: the handler is async-signal-safe.
         unsafe { signal::install(fatal, SigHandler::Handler(on_crash), SaFlags::SA_ONSTACK) };
     }
 }

@@ -1,4 +1,4 @@
-//! System calls behind safe functions. With `php`, the home of `unsafe`.
+//! System calls behind safe functions. With the engine, the home of `unsafe`.
 #![allow(unsafe_code)]
 
 pub mod child;

@@ -91,6 +91,19 @@ impl Program {
     }
 }
 
+/// Whether running it grants capabilities.
+#[cfg(target_os = "linux")]
+pub fn has_capabilities(program: &File) -> bool {
+    use std::os::fd::AsRawFd;
+    // SAFETY: with a size of zero it writes nothing.
+    unsafe { libc::fgetxattr(program.as_raw_fd(), c"security.capability".as_ptr(), std::ptr::null_mut(), 0) > 0 }
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn has_capabilities(_: &File) -> bool {
+    false
+}
+
 fn c_strings(texts: impl Iterator<Item = Vec<u8>>) -> io::Result<Vec<CString>> {
     texts.map(|text| Ok(CString::new(text)?)).collect()
 }
@@ -149,6 +162,10 @@ pub(super) fn thread_id() -> i32 {
     return nix::unistd::gettid().as_raw();
     #[cfg(not(target_os = "linux"))]
     return 0;
+}
+
+pub(super) fn is_main_thread() -> bool {
+    cfg!(not(target_os = "linux")) || thread_id() == nix::unistd::getpid().as_raw()
 }
 
 pub(super) fn signal_when_orphaned(signal: Signal) {

@@ -137,7 +137,7 @@ pub fn wait_for_order_or_child(channel: BorrowedFd, timeout: Option<Duration>) {
 
 /// Makes this process survive the signals from outside, with none blocked. Panics on any but the main thread.
 pub fn catch_outside_signals() {
-    assert_eq!(std::thread::current().name(), Some("main"), "the thread must last as long as the process");
+    assert!(super::process::is_main_thread(), "the thread must last as long as the process");
     OWNER.store(getpid().as_raw(), SeqCst);
     MAIN_THREAD.store(pthread_self() as usize, SeqCst);
     for signal in FROM_OUTSIDE {

@@ -1,5 +1,6 @@
 use clap::error::ErrorKind;
 use fpm::cli::args::{Args, Command};
+use fpm::config::{self, NoPhp};
 
 fn parse(line: &str) -> Result<Args, ErrorKind> {
     Args::from_words(["fpm"].into_iter().chain(line.split_whitespace())).map_err(|error| error.kind())
@@ -47,10 +48,20 @@ fn wrong_words_are_refused() {
 }
 
 #[test]
-fn the_default_file_follows_the_name_of_the_program() {
-    let path = |name: &str, prefix: Option<&str>| fpm::config::default_path(name.as_ref(), prefix.map(AsRef::as_ref));
-    assert_eq!(path("/usr/sbin/fpm", None).to_str(), Some("/etc/fpm/fpm.toml"));
-    assert_eq!(path("/usr/sbin/php-fpm8.4", None).to_str(), Some("/etc/php/8.4/fpm/php-fpm.conf"));
-    assert_eq!(path("php-fpm8.4", Some("/opt/php")).to_str(), Some("/opt/php/etc/php-fpm.conf"));
-    assert!(path("php-fpm", None).ends_with("php-fpm.conf"));
+fn the_default_file_under_a_prefix_is_our_own_unless_only_php_fpms_is_there() {
+    let scratch = testbed::Scratch::default();
+    let path = |name| config::default_path(name, Some(scratch.dir()), &mut NoPhp);
+    assert_eq!(path("fpm"), scratch.path("etc/fpm/fpm.toml"));
+    let theirs = scratch.write("etc/php-fpm.conf", "");
+    assert_eq!(path("fpm"), theirs);
+    let ours = scratch.write("etc/fpm/fpm.toml", "");
+    assert_eq!([path("fpm"), path("php-fpm8.4")], [ours, theirs]);
+}
+
+#[test]
+fn the_name_or_debians_folder_implies_a_php_version() {
+    let implied = |name, file: &str| config::implied_version(name, Some(file.as_ref())).map(|it| it.to_string());
+    assert_eq!(implied("php-fpm8.4", "/etc/php/7.4/fpm/php-fpm.conf").as_deref(), Some("8.4"));
+    assert_eq!(implied("fpm", "/etc/php/7.4/fpm/php-fpm.conf").as_deref(), Some("7.4"));
+    assert_eq!(implied("php-fpm", "/etc/php/php-fpm.conf"), None);
 }

@@ -12,7 +12,7 @@ mod settings;
 
 use std::path::{Path, PathBuf};
 
-use fpm::config::{self, Config, Loaded, Options, PhpNames, Pool};
+use fpm::config::{self, Config, Loaded, NoPhp, Options, PhpBinary, PhpChoice, PhpNames, Pool};
 use testbed::Scratch;
 
 const INI_POOL: &str = "[www]\nlisten = /run/www.sock\npm = static\npm.max_children = 2\n";
@@ -34,6 +34,13 @@ impl PhpNames for Names {
     fn ini_entry(&mut self, name: &str) -> Option<String> {
         self.asked.push(name.into());
         (name == "memory_limit").then(|| "77M".into())
+    }
+
+    fn binary(&mut self, choice: &PhpChoice) -> Result<PhpBinary, String> {
+        match *choice {
+            PhpChoice::Version(version) => Ok(PhpBinary { version, ..PhpBinary::default() }),
+            _ => NoPhp.binary(choice),
+        }
     }
 }
 

@@ -46,7 +46,8 @@ fn a_migrated_configuration_loads_to_the_same_settings() {
     let scratch = Scratch::default();
     scratch.write("old/pools.conf", AWKWARD);
     let old = scratch.write("php-fpm.conf", "include = old/*.conf");
-    migrate::run(&old, &scratch.path("new"), Some(scratch.dir())).unwrap();
+    migrate::run(&Options { prefix: Some(scratch.dir().into()), ..options(old.clone()) }, &scratch.path("new"))
+        .unwrap();
 
     let [old, new] = [old, scratch.path("new/fpm.toml")].map(|path| {
         config_of(config::load(&Options { prefix: Some(scratch.dir().into()), ..options(path) }, &mut Names::default()))
@@ -67,7 +68,7 @@ fn a_migrated_configuration_loads_to_the_same_settings() {
 fn migration_does_not_need_the_variables_or_users_of_the_file() {
     let scratch = Scratch::default();
     let old = scratch.write("f.conf", "[${POOL}]\nuser = no-such-user\npm = ${MODE}\nenv[A] = ${SECRET}");
-    migrate::run(&old, scratch.dir(), None).unwrap();
+    migrate::run(&options(old), scratch.dir()).unwrap();
     let expected = "[pool.\"${POOL}\"]\nuser = \"no-such-user\"\npm.mode = \"${MODE}\"\nenv.A = \"${SECRET}\"\n";
     assert_eq!(scratch.read("pool.d/__pool_.toml"), expected);
 }
@@ -75,7 +76,7 @@ fn migration_does_not_need_the_variables_or_users_of_the_file() {
 #[test]
 fn a_file_with_mistakes_is_not_migrated() {
     let scratch = Scratch::default();
-    let error = migrate::run(&scratch.write("f.conf", "[www]\nusr = a"), &scratch.path("new"), None).unwrap_err();
+    let error = migrate::run(&options(scratch.write("f.conf", "[www]\nusr = a")), &scratch.path("new")).unwrap_err();
     assert!(error.contains("did you mean 'user'?") && !scratch.path("new").exists(), "{error}");
 }
 
@@ -86,7 +87,8 @@ fn nothing_is_overwritten() {
     {
         let scratch = Scratch::default();
         scratch.write(present, "mine");
-        for outcome in [migrate::run(&scratch.write("f.conf", INI_POOL), scratch.dir(), None), init::run(scratch.dir())]
+        for outcome in
+            [migrate::run(&options(scratch.write("f.conf", INI_POOL)), scratch.dir()), init::run(scratch.dir())]
         {
             assert!(outcome.unwrap_err().contains("exists already"));
         }

@@ -85,6 +85,7 @@ fn directives_must_fit_the_kind_of_worker_and_each_other() {
         ("dispatch.mode = affinity", "needs dispatch.key"),
         ("dispatch.key = HTTP_X", "needs dispatch.mode = affinity"),
         ("dispatch.mode = affinity\ndispatch.key = header:X", "wrong dispatch.key"),
+        ("php.version = 8.0\nworker.kind = resident", "a resident pool needs PHP 8.1 or later"),
         ("php.version = ../x", "must have two parts"),
         ("php.version = 8.4\nphp.binary = /bin/sh", "not both"),
         ("pm.max_memory = 1.5G", "invalid size"),

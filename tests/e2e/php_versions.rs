@@ -4,7 +4,7 @@ use std::env;
 
 use testbed::{Server, php_version, skip};
 
-use crate::{binary, fpm};
+use crate::fpm;
 
 fn pool(name: &str, choice: &str) -> String {
     format!("[{name}]\n{{identity}}\nlisten = {{dir}}/{name}.sock\npm = static\npm.max_children = 1\n{choice}")
@@ -25,21 +25,9 @@ fn version_of(server: &Server, pool: &str) -> String {
 }
 
 #[test]
-fn a_pool_may_name_its_binary() {
-    let choice = format!("php.binary = {}", binary().with_file_name("fpm-php").display());
-    assert_eq!(version_of(&fpm().pool(&choice).start(), "www"), php_version());
-}
-
-#[test]
-fn a_version_that_is_not_installed_fails_the_test_of_the_configuration() {
-    let outcome = fpm().pool("php.version = 8.99").run(&["-t", "-y", "{config}"]);
-    assert!(outcome.code == Some(78) && outcome.stderr.contains("fpm-php8.99"), "{outcome:?}");
-}
-
-#[test]
 fn one_master_runs_two_versions() {
     let Ok(other) = env::var("FPM_TEST_OTHER_PHP") else { skip!("needs a second PHP; `make test-trixie` has one") };
-    let path = binary().with_file_name(format!("fpm-php{other}"));
+    let path = std::path::PathBuf::from(format!("/usr/sbin/php-fpm{other}"));
     let server = fpm()
         .pool(&pool("by-version", &format!("php.version = {other}")))
         .pool(&pool("by-path", &format!("php.binary = {}", path.display())))

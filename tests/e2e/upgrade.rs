@@ -22,17 +22,6 @@ fn point(server: &Server, name: &str, target: &Path) {
     symlink(target, server.path(name)).unwrap();
 }
 
-/// Installs a program as `{dir}/bin/NAME`, altered to pass for one of the build that `mark` stands for.
-fn install(files: &testbed::Scratch, name: &str, mark: &[u8; 8]) {
-    let mut bytes = fs::read(binary().with_file_name(name)).unwrap();
-    let places: Vec<_> = memchr::memmem::find_iter(&bytes, &env!("FPM_BUILD")[..8]).collect();
-    assert!(!places.is_empty());
-    places.into_iter().for_each(|at| bytes[at..at + 8].copy_from_slice(mark));
-    // A file that this process wrote could still be open in another test's fork, and could then not be run.
-    let (source, target) = (files.write("altered", bytes), files.path(&format!("bin/{name}")));
-    process::run(process::command("install").arg("-D").args([source, target])).success();
-}
-
 fn old_masters(server: &Server) -> usize {
     server.processes().iter().filter(|process| process.title().contains("old master")).count()
 }
@@ -221,26 +210,6 @@ fn term_to_every_process_still_drains_after_a_failed_upgrade() {
     assert_not_spinning(&server);
     held.release(&server);
     assert!(server.wait().success());
-}
-
-#[test]
-fn a_master_never_uses_an_fpm_php_of_another_build() {
-    let package = testbed::Scratch::default();
-    ["fpm", "fpm-php"].iter().for_each(|name| install(&package, name, b"previous"));
-    let mut server = with_site(Server::builder(package.path("bin/fpm"))).start();
-    let mut kept = server.kept();
-
-    install(&package, "fpm-php", b"the next");
-    server.run(&["reload"]).success();
-    assert_fails(server.run(&["upgrade"]), 1, "another build");
-    server.append_config(&format!("php.binary = {}", binary().with_file_name("fpm-php").display()));
-    assert_fails(server.run(&["reload"]), 1, "another build");
-
-    server.reconfigure(&pool("www", ""));
-    install(&package, "fpm", b"the next");
-    server.run(&["upgrade"]).success();
-    assert_eq!(fs::read_link(format!("/proc/{}/exe", server.pid())).unwrap(), package.path("bin/fpm"));
-    server.worker_on(&mut kept);
 }
 
 #[test]

@@ -83,9 +83,9 @@ pub enum Purpose {
     Transcribe,
 }
 
-pub fn read(
+pub(super) fn read(
     path: &Path,
-    prefix: Option<&Path>,
+    prefix: Prefix,
     purpose: Purpose,
     php: &mut dyn PhpNames,
     report: &mut Report,
@@ -95,7 +95,7 @@ pub fn read(
         report,
         php,
         purpose,
-        prefix: Prefix::global(prefix),
+        prefix,
         scope: Some(Scope::Global),
         pool_numbers: HashMap::new(),
         ini_entries: HashMap::new(),

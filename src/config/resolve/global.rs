@@ -19,7 +19,7 @@ const NATIVE_MECHANISM: (&str, Mechanism) = ("epoll", Mechanism::Epoll);
 const NATIVE_MECHANISM: (&str, Mechanism) = ("kqueue", Mechanism::Kqueue);
 
 pub fn pid_and_control_socket(settings: &mut GlobalSettings, options: &Options) -> (Option<PathBuf>, Option<PathBuf>) {
-    let prefix = Prefix::state(options.prefix.as_deref());
+    let prefix = Prefix::state(options);
     if settings.pid.text().is_none() {
         settings.pid.value = options.pid.as_ref().map(|path| path.to_string_lossy().into_owned());
     }

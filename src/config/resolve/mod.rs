@@ -6,6 +6,7 @@
 mod accounts;
 mod global;
 mod listen;
+mod php_binary;
 mod pm;
 mod pool;
 mod worker;
@@ -20,17 +21,19 @@ use super::paths::Prefix;
 use super::read::Document;
 use super::report::{Place, Report};
 use super::setting::{Origin, Setting};
-use super::{Address, Config, Level, Limits, Options};
+use super::{Address, Config, Level, Limits, Options, PhpBinary, PhpChoice, PhpNames};
 
-pub fn resolve(document: &mut Document, options: &Options, report: &mut Report) -> Config {
+pub fn resolve(document: &mut Document, options: &Options, php: &mut dyn PhpNames, report: &mut Report) -> Config {
     if let Some(prefix) = options.prefix.as_ref().filter(|prefix| !prefix.is_dir()) {
         report.error(format!("the global prefix '{}' does not exist or is not a directory", prefix.display()), None);
     }
     let mut checker = Checker {
         options,
+        php,
+        binaries: HashMap::new(),
         report,
         pool: None,
-        prefix: Prefix::state(options.prefix.as_deref()),
+        prefix: Prefix::state(options),
         accounts: accounts::Accounts::default(),
         listeners: HashMap::new(),
         task_pools: worker::task_pools(&document.pools),
@@ -46,6 +49,9 @@ pub fn resolve(document: &mut Document, options: &Options, report: &mut Report) 
 
 struct Checker<'a> {
     options: &'a Options,
+    php: &'a mut dyn PhpNames,
+    /// `None` for a choice that has failed, which is said only once.
+    binaries: HashMap<PhpChoice, Option<PhpBinary>>,
     report: &'a mut Report,
     /// The name and header of the pool being checked.
     pool: Option<(String, Place)>,

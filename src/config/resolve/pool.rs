@@ -16,7 +16,7 @@ impl Checker<'_> {
     pub(super) fn pool(&mut self, section: &mut PoolSection) -> Pool {
         let PoolSection { name, place, settings, rows, .. } = section;
         self.pool = Some((name.clone(), *place));
-        self.prefix = Prefix::global(self.options.prefix.as_deref());
+        self.prefix = Prefix::global(self.options);
         if let Some(prefix) = self.directory("prefix", &mut settings.prefix) {
             self.prefix = Prefix(prefix.to_string_lossy().into_owned());
         }

@@ -7,12 +7,11 @@ use nix::unistd::User;
 
 use super::{Checker, positive};
 use crate::config::forms::{BlankList, DispatchMode, Form, Table, WorkerKind};
-use crate::config::paths::is_php_version;
 use crate::config::read::{PoolSection, Row, Rows, adds_up};
 use crate::config::report::suggestion;
 use crate::config::schema::PoolSettings;
 use crate::config::setting::Origin;
-use crate::config::{Dispatch, DispatchKey, Kind, Level, Php, PhpBinary, PhpSetting, PhpValue};
+use crate::config::{Dispatch, DispatchKey, Kind, Level, Php, PhpSetting, PhpValue};
 
 /// The php.ini settings whose relative values php-fpm joins to the prefix.
 const PATH_SETTINGS: &str = "error_log extension_dir sendmail_path session.cookie_path soap.wsdl_cache_dir \
@@ -180,26 +179,7 @@ impl Checker<'_> {
         rows.sort_by_key(|(row, _)| (row.key != "extension", adds_up(row.table, &row.key).then_some(&row.key)));
         let setting =
             |(row, admin): (&Row, bool)| PhpSetting { name: row.key.clone(), value: row.value.clone(), admin };
-        Php { binary: self.php_binary(settings), settings: rows.into_iter().map(setting).collect() }
-    }
-
-    fn php_binary(&mut self, settings: &mut PoolSettings) -> PhpBinary {
-        match (settings.php_version.text(), self.prefix.apply(&mut settings.php_binary)) {
-            (None, None) => {}
-            (Some(version), None) if is_php_version(version) => return PhpBinary::Version(version.into()),
-            (Some(version), None) => {
-                self.error(
-                    settings.php_version.origin,
-                    format!("php.version '{version}' must have two parts, such as 8.4"),
-                );
-            }
-            (None, Some(path)) => {
-                self.check_file("PHP binary", &path, None, settings.php_binary.origin);
-                return PhpBinary::Path(path);
-            }
-            (Some(_), Some(_)) => self.error(settings.php_binary.origin, "set php.version or php.binary, not both"),
-        }
-        PhpBinary::Default
+        Php { binary: self.php_binary(settings).unwrap_or_default(), settings: rows.into_iter().map(setting).collect() }
     }
 }
 

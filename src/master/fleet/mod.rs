@@ -238,11 +238,6 @@ impl Fleet {
 
     fn on_manager_failed(&mut self, id: TenantId, reason: &str, is_persistent: bool, ctx: &mut Ctx) {
         if let Some(tenant) = self.tenants.get(id).filter(|tenant| tenant.tenure != Tenure::InForce) {
-            let binary = tenant.spec.key.binary();
-            if !self.tenants.values().any(|other| other.tenure == Tenure::InForce && other.spec.key.binary() == binary)
-            {
-                ctx.host.release_program(binary);
-            }
             self.failed_tenant.get_or_insert(format!("{} {reason}", tenant.label()));
             return;
         }

@@ -15,6 +15,7 @@ use crate::master::poller::Poller;
 use crate::protocol::handover::ToSuccessor;
 use crate::protocol::{ManagerSpec, ToManager};
 use crate::sys::child::Process;
+use crate::sys::process::Program;
 use crate::sys::signal::Signal;
 use crate::sys::time::Moment;
 
@@ -31,10 +32,8 @@ pub trait Host {
     /// See [`Listener::arm_in`].
     fn reserved_fd(&self) -> BorrowedFd<'_>;
 
-    /// Opens the program for a kind of PHP, or for pools without PHP, and keeps it open.
-    fn hold_program(&mut self, binary: Option<&PhpBinary>) -> Result<(), String>;
-    /// Lets go of one that does not work, so that the operator can replace it.
-    fn release_program(&mut self, binary: Option<&PhpBinary>);
+    /// For as long as the result is kept, managers start from this very file, whatever has its path by then.
+    fn hold_php(&mut self, binary: &PhpBinary) -> Result<Rc<Program>, String>;
     fn start_manager(&mut self, spec: ManagerSpec, output: BorrowedFd) -> Result<(Process, ToManager), String>;
     /// Starts a process that writes a [`Loaded`] to the pipe. Reading files and looking up users can block.
     fn start_loader(&mut self, loading: Loading) -> io::Result<(Process, PipeReader)>;

@@ -1,19 +1,21 @@
 //! Starts managers, and the short-lived PHP processes that answer questions for the command line.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::rc::{Rc, Weak};
 
-use crate::config::{PhpBinary, PhpNames, Pool};
+use crate::config::{PhpBinary, PhpChoice, PhpNames, PhpVersion, Pool};
 use crate::master::error::StartError;
+use crate::php::{self, ENGINES, Search};
 use crate::protocol::{
-    self, Launch, Lookup, ManagerOrder, ManagerReport, ManagerSpec, PhpFlags, Purpose, TenantKey, ToManager,
+    self, Launch, Lookup, ManagerOrder, ManagerReport, ManagerSpec, PhpFlags, Purpose, TenantKey, ToManager, preload,
 };
+use crate::sys::memory::Parcel;
 use crate::sys::process::{self, Program};
 use crate::sys::{self, Context, fd, ready_set};
-
-const PHP_PROGRAM: &str = "fpm-php";
 
 pub struct Launcher {
     pub title: String,
@@ -24,15 +26,28 @@ pub struct Launcher {
     /// Keeps one descriptor number free in the master and in every manager. See `ReadySet::arm_listener`.
     pub reserved_fd: OwnedFd,
     flags: PhpFlags,
-    /// Held open from first use, so that a package upgrade cannot slip another build under this master.
-    programs: HashMap<PathBuf, Program>,
+    search: Search,
+    /// Held open, so that a package upgrade cannot slip another build under this master.
+    own_program: Rc<Program>,
+    php_programs: HashMap<PhpBinary, Weak<Program>>,
+    /// The runtime, under `None`, and the shims that have been used. All managers share these copies.
+    objects: HashMap<Option<PhpVersion>, Rc<Parcel>>,
 }
 
 impl Launcher {
-    pub fn new(name: String, flags: PhpFlags) -> Result<Self, String> {
-        let title = if name.starts_with("php-fpm") { "php-fpm" } else { "fpm" }.into();
-        let reserved_fd = fd::null().context(|| "cannot open /dev/null".into())?;
-        Ok(Self { title, name, descriptor_limits: fd::limits(), reserved_fd, flags, programs: HashMap::new() })
+    pub fn new(name: String, flags: PhpFlags, search: Search) -> Result<Self, String> {
+        let own_path = std::env::current_exe().context(|| "cannot find its own program through /proc".into())?;
+        Ok(Self {
+            title: if name.starts_with("php-fpm") { "php-fpm" } else { "fpm" }.into(),
+            name,
+            descriptor_limits: fd::limits(),
+            reserved_fd: fd::null().context(|| "cannot open /dev/null".into())?,
+            flags,
+            search,
+            own_program: Program::open(own_path)?.into(),
+            php_programs: HashMap::new(),
+            objects: HashMap::new(),
+        })
     }
 
     /// Sets the name that `pidof` goes by, which an exec from a descriptor takes from the file and not from its link.
@@ -41,38 +56,35 @@ impl Launcher {
     }
 
     pub fn own_path(&self) -> &Path {
-        &self.flags.executable
+        &self.own_program.path
     }
 
-    fn path_of(&self, binary: Option<&PhpBinary>) -> PathBuf {
-        let beside = |name: &str| self.own_path().with_file_name(name);
-        match binary {
-            None => self.own_path().into(),
-            Some(PhpBinary::Default) => beside(PHP_PROGRAM),
-            Some(PhpBinary::Path(path)) => path.clone(),
-            Some(PhpBinary::Version(version)) => match beside(&format!("{PHP_PROGRAM}{version}")) {
-                path if !path.exists() && option_env!("FPM_PHP_VERSION") == Some(version) => beside(PHP_PROGRAM),
-                path => path,
-            },
+    /// Opens a PHP, unless someone holds it still.
+    pub fn hold(&mut self, binary: &PhpBinary) -> Result<Rc<Program>, String> {
+        if let Some(program) = self.php_programs.get(binary).and_then(Weak::upgrade) {
+            return Ok(program);
         }
+        let program = Rc::new(php::open(binary)?);
+        self.php_programs.retain(|_, program| program.strong_count() > 0);
+        self.php_programs.insert(binary.clone(), Rc::downgrade(&program));
+        Ok(program)
     }
 
-    /// Opens the program for a kind of PHP, or for pools without PHP, unless it is open already.
-    pub fn hold(&mut self, binary: Option<&PhpBinary>) -> Result<PathBuf, String> {
-        let path = self.path_of(binary);
-        if !self.programs.contains_key(&path) {
-            self.programs.insert(path.clone(), Program::open(path.clone())?);
-        }
-        Ok(path)
-    }
-
-    /// Lets go of a program that turned out not to work, so that the operator can replace it.
-    pub fn release(&mut self, binary: Option<&PhpBinary>) {
-        self.programs.remove(&self.path_of(binary));
+    fn engine(&mut self, version: PhpVersion) -> Result<[Rc<Parcel>; 2], String> {
+        let mut object = |key, bytes| match self.objects.entry(key) {
+            Entry::Occupied(entry) => Ok(entry.get().clone()),
+            Entry::Vacant(entry) => {
+                let parcel = Parcel::pack(bytes).context(|| "cannot put the engine into memory".into())?;
+                Ok::<_, String>(entry.insert(parcel.into()).clone())
+            }
+        };
+        Ok([object(None, ENGINES.runtime)?, object(Some(version), ENGINES.shim(version)?)?])
     }
 
     pub fn descriptors(&self) -> Vec<RawFd> {
-        self.programs.values().map(|program| program.file.as_raw_fd()).chain([self.reserved_fd.as_raw_fd()]).collect()
+        let programs = self.php_programs.values().filter_map(Weak::upgrade).chain([self.own_program.clone()]);
+        let objects = self.objects.values().map(|object| object.as_fd().as_raw_fd());
+        programs.map(|program| program.file.as_raw_fd()).chain(objects).chain([self.reserved_fd.as_raw_fd()]).collect()
     }
 
     /// Starts a process and sends it its first message. `output` replaces its stdout and stderr.
@@ -82,36 +94,30 @@ impl Launcher {
         purpose: Purpose,
         output: Option<BorrowedFd>,
     ) -> Result<(i32, ToManager), String> {
-        let path = self.hold(binary)?;
-        let (program, is_manager) = (&self.programs[&path], matches!(purpose, Purpose::Manage(_)));
+        let (program, engine) = match binary {
+            Some(binary) => (self.hold(binary)?, Some(self.engine(binary.version)?)),
+            None => (self.own_program.clone(), None),
+        };
+        let (path, is_manager) = (&program.path, matches!(purpose, Purpose::Manage(_)));
         let spawn = || {
             let (channel, theirs) = ToManager::pair()?;
-            let launch =
-                Launch { title: self.title.clone(), name: self.name.clone(), flags: self.flags.clone(), purpose };
-            channel.send(&ManagerOrder::Launch(launch))?;
+            let (title, name, flags) = (self.title.clone(), self.name.clone(), self.flags.clone());
+            channel.send(&ManagerOrder::Launch(Launch { title, name, flags, executable: path.clone(), purpose }))?;
             let become_program = || {
                 fd::replace(io::stdin(), &theirs)?;
-                if let Some(output) = output {
-                    fd::replace(io::stdout(), output)?;
-                    fd::replace(io::stderr(), output)?;
-                }
-                if is_manager {
-                    // Without a controlling terminal a tenant can neither type into root's nor be hit by its Ctrl-C.
-                    nix::unistd::setsid()?;
-                    fd::keep_across_exec(&self.reserved_fd)?;
-                } else {
-                    sys::signal::unblock_all();
-                }
-                let _ = fd::set_limits(self.descriptor_limits.0, self.descriptor_limits.1);
-                ["NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID"].iter().for_each(sys::environment::remove);
+                self.prepare_child(is_manager, output)?;
+                let arguments = match &engine {
+                    Some(objects) => {
+                        preload::arrange(objects.each_ref().map(|object| object.as_fd()))?;
+                        &preload::HARMLESS_ARGUMENTS[..]
+                    }
+                    None => &[protocol::MANAGER_FLAG],
+                };
                 // The last argument makes room for a process title.
-                program.exec(&[&*self.title, protocol::MANAGER_FLAG, protocol::BUILD, &" ".repeat(128)], &[])
+                program.exec(&[&[&*self.title], arguments, &[&" ".repeat(128)]].concat(), &[])
             };
-            let kept: Vec<_> = [program.file.as_fd(), self.reserved_fd.as_fd(), theirs.as_fd()]
-                .into_iter()
-                .chain(output)
-                .map(|fd| fd.as_raw_fd())
-                .collect();
+            let own_ends = [theirs.as_fd()].into_iter().chain(output).map(|fd| fd.as_raw_fd());
+            let kept: Vec<_> = self.descriptors().into_iter().chain(own_ends).collect();
             let child = || {
                 let Err(reason) = become_program().context(|| format!("cannot run {}", path.display()));
                 process::fail(&reason)
@@ -122,6 +128,29 @@ impl Launcher {
             io::Result::Ok((pid, channel))
         };
         spawn().context(|| format!("cannot start {}", path.display()))
+    }
+
+    fn prepare_child(&self, is_manager: bool, output: Option<BorrowedFd>) -> io::Result<()> {
+        if let Some(output) = output {
+            fd::replace(io::stdout(), output)?;
+            fd::replace(io::stderr(), output)?;
+        }
+        if is_manager {
+            // Without a controlling terminal a tenant can neither type into root's nor be hit by its Ctrl-C.
+            nix::unistd::setsid()?;
+            fd::keep_across_exec(&self.reserved_fd)?;
+        } else {
+            sys::signal::unblock_all();
+        }
+        let _ = fd::set_limits(self.descriptor_limits.0, self.descriptor_limits.1);
+        ["NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID"].iter().for_each(sys::environment::remove);
+        Ok(())
+    }
+
+    /// Starts the default PHP for a question.
+    fn consult(&mut self, purpose: Purpose, output: Option<BorrowedFd>) -> Result<(i32, ToManager), String> {
+        let binary = self.search.find(&PhpChoice::Default)?;
+        self.start(Some(&binary), purpose, output)
     }
 
     pub fn start_manager(
@@ -138,7 +167,6 @@ impl Launcher {
     pub fn try_start_up(&mut self, pool: &Pool) -> Result<(), StartError> {
         let mut spec = ManagerSpec::new(TenantKey::of(pool));
         spec.add_pool(pool);
-        self.hold(spec.key.binary()).map_err(|reason| StartError::Setup(format!("[pool {}] {reason}", pool.name)))?;
         let (pid, channel) = self.start_manager(spec, Some(io::stderr().as_fd())).map_err(StartError::Php)?;
         let report = channel.into_blocking().receive();
         let status = process::wait(pid).map(process::describe_exit).unwrap_or_default();
@@ -150,7 +178,7 @@ impl Launcher {
 
     /// Has PHP print something about itself, and gives its exit code.
     pub fn print(&mut self, purpose: Purpose) -> Result<u8, String> {
-        let (pid, _channel) = self.start(Some(&PhpBinary::Default), purpose, None)?;
+        let (pid, _channel) = self.consult(purpose, None)?;
         Ok(process::wait(pid).and_then(|status| status.code()).map_or(process::FAILED, |code| code as u8))
     }
 
@@ -170,8 +198,7 @@ impl Lookups<'_> {
         let start = || {
             // Whatever PHP says at its start, a manager will say again.
             let null = fd::null().ok()?;
-            let (pid, channel) =
-                self.launcher.start(Some(&PhpBinary::Default), Purpose::Lookups, Some(null.as_fd())).ok()?;
+            let (pid, channel) = self.launcher.consult(Purpose::Lookups, Some(null.as_fd())).ok()?;
             Some((pid, channel.into_blocking()))
         };
         let (_, channel) = self.php.get_or_insert_with(start).as_ref()?;
@@ -187,6 +214,10 @@ impl PhpNames for Lookups<'_> {
 
     fn ini_entry(&mut self, name: &str) -> Option<String> {
         self.ask(Lookup::IniEntry(name.into()))
+    }
+
+    fn binary(&mut self, choice: &PhpChoice) -> Result<PhpBinary, String> {
+        self.launcher.search.find(choice)
     }
 }
 

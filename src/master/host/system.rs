@@ -140,12 +140,8 @@ impl Host for System {
         self.launcher.reserved_fd.as_fd()
     }
 
-    fn hold_program(&mut self, binary: Option<&PhpBinary>) -> Result<(), String> {
-        self.launcher.hold(binary).map(drop)
-    }
-
-    fn release_program(&mut self, binary: Option<&PhpBinary>) {
-        self.launcher.release(binary);
+    fn hold_php(&mut self, binary: &PhpBinary) -> Result<Rc<Program>, String> {
+        self.launcher.hold(binary)
     }
 
     fn start_manager(&mut self, spec: ManagerSpec, output: BorrowedFd) -> Result<(Process, ToManager), String> {

@@ -173,10 +173,12 @@ impl Trial {
         ctx: &mut Ctx,
     ) -> Result<Rc<Generation>, String> {
         let logs = PoolLogs::open(pool, &mut ctx.logs)?;
-        ctx.host.hold_program(key.binary()).map_err(|reason| format!("[pool {}] {reason}", pool.name))?;
+        let php = key.binary().map(|binary| ctx.host.hold_php(binary)).transpose();
+        let php = php.map_err(|reason| format!("[pool {}] {reason}", pool.name))?;
         let runtime = self.tenants.entry(key.clone()).or_insert_with(|| fleet.add_tenant(key.clone(), ctx.now)).clone();
         if let Some(tenant) = fleet.tenants.get_mut(runtime.tenant) {
             tenant.spec.add_pool(pool);
+            tenant.php = php;
         }
         Ok(Rc::new(Generation::new(pool.clone(), &self.config.global, runtime, logs, ctx)))
     }

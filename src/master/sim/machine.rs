@@ -20,6 +20,7 @@ use crate::master::poller::Poller;
 use crate::protocol::handover::{ToPredecessor, ToSuccessor};
 use crate::protocol::{ManagerLink, ManagerSpec, ToManager};
 use crate::sys::child::Process;
+use crate::sys::process::Program;
 use crate::sys::signal::Signal;
 use crate::sys::time::Moment;
 
@@ -141,11 +142,9 @@ impl Host for PretendHost {
         self.reserved_fd.as_fd()
     }
 
-    fn hold_program(&mut self, _: Option<&PhpBinary>) -> Result<(), String> {
-        Ok(())
+    fn hold_php(&mut self, _: &PhpBinary) -> Result<Rc<Program>, String> {
+        Program::open("/dev/null".into()).map(Rc::new)
     }
-
-    fn release_program(&mut self, _: Option<&PhpBinary>) {}
 
     fn start_manager(&mut self, spec: ManagerSpec, _: BorrowedFd) -> Result<(Process, ToManager), String> {
         let (channel, link) = ToManager::pair().unwrap();

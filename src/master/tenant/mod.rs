@@ -19,6 +19,7 @@ use super::event::Expectation;
 use super::ids::{Owner, PoolId, Source, TenantId};
 use crate::protocol::{ManagerReport, ManagerSpec, NoMessage, Spawn, TenantKey, WorkerId};
 use crate::sys::child::Process;
+use crate::sys::process::Program;
 use crate::sys::time::Moment;
 use crate::sys::{self, Context};
 
@@ -28,6 +29,8 @@ const START_TIME: Duration = Duration::from_secs(120);
 pub struct Tenant {
     pub runtime: Rc<Runtime>,
     pub spec: ManagerSpec,
+    /// PHP's executable, kept open so that an update reaches the tenant only through a reload.
+    pub php: Option<Rc<Program>>,
     pub tenure: Tenure,
     /// When its manager became ready, or a worker last went.
     pub last_used: Moment,
@@ -81,6 +84,7 @@ impl Tenant {
         Self {
             runtime: Rc::new(Runtime { tenant: id, facts: Default::default(), opcache: Default::default() }),
             spec: ManagerSpec::new(key),
+            php: None,
             tenure: Tenure::OnTrial { files_changed: false },
             last_used: now,
             state: State::Asleep,

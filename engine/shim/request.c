@@ -126,7 +126,9 @@ bool shim_request_start(const struct request *request)
 		/* The last request's copy went with its heap. */
 		SG(request_info).path_translated = NULL;
 		describe_request(request);
+		expect_timeout_handler(true);
 		started = php_request_startup() == SUCCESS;
+		expect_timeout_handler(false);
 		SG(options) |= SAPI_OPTION_NO_CHDIR;
 		EG(exit_status) = 0;
 	} zend_end_try();

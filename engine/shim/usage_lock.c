@@ -53,12 +53,20 @@ int fcntl(int file, int command, ...)
 	va_end(rest);
 	return command == F_SETLK || command == F_SETLKW ? set_lock(file, command, argument) : syscall(SYS_fcntl, file, command, argument);
 }
+
+/* Its name in a PHP that was built with _FILE_OFFSET_BITS=64, as the official images are. */
+int fcntl64(int file, int command, ...) __attribute__((alias("fcntl")));
 #endif
 
 /* PHP loads an extension so that it looks past our fcntl(), unless it is loaded already. This does not start it. */
 void bind_opcache_to_us(void)
 {
-	dlopen(PHP_EXTENSION_DIR "/opcache.so", RTLD_LAZY);
+	zval *directory = zend_get_constant_str(ZEND_STRL("PHP_EXTENSION_DIR"));
+	char path[MAXPATHLEN];
+	if (directory) {
+		snprintf(path, sizeof path, "%s/opcache.so", Z_STRVAL_P(directory));
+		dlopen(path, RTLD_LAZY);
+	}
 }
 
 void shim_keep_usage_lock(bool keeps)

@@ -2,14 +2,11 @@
 
 #include "shim.h"
 
-#include <build-defs.h>
 #include <ext/standard/info.h>
 #include <zend_extensions.h>
 
 struct start {
 	char *ini_path, *ini_entries, *executable;
-	/* Where Debian's php-fpm has its settings. NULL on other systems. */
-	char *debian_directory;
 	bool no_ini, extended_info, prints;
 };
 
@@ -86,41 +83,12 @@ static zend_result before_preload(void)
 }
 
 static int (*register_builtin_extensions)(void);
-static const char *debian_directory;
 
-static void remove_module(zend_module_entry *unwanted)
+/* By now PHP has its constants, and has loaded no extension. */
+static int before_extensions(void)
 {
-	zend_module_entry *other;
-	int number = unwanted->module_number;
-	zend_unregister_functions(unwanted->functions, -1, NULL);
-	zend_hash_str_del(&module_registry, unwanted->name, strlen(unwanted->name));
-	/* The next module's number comes from the count of modules, so there must be no gap. */
-	ZEND_HASH_FOREACH_PTR(&module_registry, other) {
-		other->module_number -= other->module_number > number;
-	} ZEND_HASH_FOREACH_END();
-}
-
-static void set_directory_constant(const char *name, const char *below)
-{
-	char path[MAXPATHLEN];
-	size_t length = slprintf(path, sizeof path, "%s%s", debian_directory, below);
-	ZVAL_INTERNED_STR(zend_get_constant_str(name, strlen(name)), zend_string_init_interned(path, length, true));
-}
-
-/* libphp has chroot(), and Debian's has pcntl, which no list in disable_functions expects of php-fpm. */
-static int register_what_php_fpm_has(void)
-{
-	int result = register_builtin_extensions();
-	zend_module_entry *pcntl = zend_hash_str_find_ptr(&module_registry, ZEND_STRL("pcntl"));
-	if (pcntl && debian_directory) {
-		remove_module(pcntl);
-	}
-	zend_hash_str_del(CG(function_table), ZEND_STRL("chroot"));
-	if (debian_directory) {
-		set_directory_constant("PHP_CONFIG_FILE_PATH", "");
-		set_directory_constant("PHP_CONFIG_FILE_SCAN_DIR", "/conf.d");
-	}
-	return result;
+	bind_opcache_to_us();
+	return register_builtin_extensions();
 }
 
 bool shim_startup(const struct start *start)
@@ -135,10 +103,8 @@ bool shim_startup(const struct start *start)
 	sapi.executable_location = start->executable;
 	sapi.phpinfo_as_text = start->prints;
 	zend_post_startup_cb = before_preload;
-	debian_directory = start->debian_directory;
 	register_builtin_extensions = php_register_internal_extensions_func;
-	php_register_internal_extensions_func = register_what_php_fpm_has;
-	bind_opcache_to_us();
+	php_register_internal_extensions_func = before_extensions;
 	if (php_module_startup(&sapi, &module) != SUCCESS) {
 		return false;
 	}
@@ -172,12 +138,6 @@ void shim_shutdown(void)
 uint32_t shim_version_id(void)
 {
 	return PHP_VERSION_ID;
-}
-
-/* Where the PHP whose headers these are looks for php.ini. */
-struct text shim_ini_directory(void)
-{
-	return text_of_c(PHP_CONFIG_FILE_PATH);
 }
 
 struct text shim_zend_version_text(void)

@@ -1,43 +1,30 @@
-//! Starts PHP with php-fpm's php.ini, and gives up root at the right moment.
+//! Starts PHP, and gives up root at the right moment.
 
-use std::ffi::{CString, OsStr, OsString, c_char};
+use std::ffi::{CString, c_char};
 use std::io::Write;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::{Path, PathBuf};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 use std::sync::Mutex;
 
 use fpm::config::{PhpSetting, PhpValue};
 use fpm::protocol::{ManagerSpec, PhpFacts, PhpFlags, PoolContext, TenantKey};
 use fpm::rights;
 use fpm::status::PhpHeaders;
-use fpm::sys::{environment, process};
+use fpm::sys::process;
 
 use crate::engine::Php;
 use crate::ffi::{self, Visitor};
 use crate::settings;
 
-const SCAN_DIR: &str = "PHP_INI_SCAN_DIR";
+/// For PHP's hooks, while it starts.
+static STARTING: Mutex<Option<TenantKey>> = Mutex::new(None);
 
-/// What PHP's hooks need while it starts.
-struct Starting {
-    scan_dir_before: Option<OsString>,
-    key: Option<TenantKey>,
-}
-
-static STARTING: Mutex<Starting> = Mutex::new(Starting { scan_dir_before: None, key: None });
-
-fn starting() -> std::sync::MutexGuard<'static, Starting> {
+fn starting() -> std::sync::MutexGuard<'static, Option<TenantKey>> {
     STARTING.lock().expect("a panic aborts")
 }
 
 fn pool_context(key: &TenantKey) -> Option<&PoolContext> {
     key.php.as_ref()?.pool_context.as_ref()
-}
-
-/// Debian builds each SAPI with a settings directory of its own. This gives the one of `sapi`.
-fn debian_directory(sapi: &str) -> Option<PathBuf> {
-    let ours = Path::new(OsStr::from_bytes(ffi::shim_ini_directory().get()?));
-    ours.ends_with("cli").then(|| ours.with_file_name(sapi))
 }
 
 fn leak(text: impl Into<Vec<u8>>) -> Result<*const c_char, String> {
@@ -46,31 +33,24 @@ fn leak(text: impl Into<Vec<u8>>) -> Result<*const c_char, String> {
 
 /// # Safety
 /// It may be called once, on the main thread.
-pub unsafe fn start(flags: &PhpFlags, spec: Option<&ManagerSpec>, prints: bool) -> Result<Php, String> {
+pub unsafe fn start(
+    flags: &PhpFlags,
+    executable: &Path,
+    spec: Option<&ManagerSpec>,
+    prints: bool,
+) -> Result<Php, String> {
     let key = spec.map(|spec| &spec.key);
-    let php_fpm_directory = debian_directory("fpm").filter(|_| !flags.no_ini);
-    let scan_dir_before = std::env::var_os(SCAN_DIR);
-    if let Some(directory) =
-        php_fpm_directory.as_ref().map(|directory| directory.join("conf.d")).filter(|path| path.is_dir())
-    {
-        environment::set(SCAN_DIR, scan_path(scan_dir_before.as_deref(), &directory));
-    }
-    *starting() = Starting { scan_dir_before, key: key.cloned() };
+    *starting() = key.cloned();
 
-    let php_fpm_search =
-        || search_path(&php_fpm_directory.filter(|directory| directory.join("php.ini").exists())?, flags);
-    let ini_path = flags.ini_path.clone().map(OsString::from).or_else(php_fpm_search);
     let pool_settings = key.and_then(|key| key.php.as_ref()).map_or(&[][..], |php| &php.settings);
     // Opcache would kill a resident worker in the middle of its work. The master retires it instead.
     let for_residents = spec.filter(|spec| spec.has_residents).map(|_| "opcache.force_restart_timeout=0\n".to_owned());
     let lines = for_residents.into_iter().chain(flags.defines.iter().map(|define| define_line(define)));
     let lines = lines.chain(pool_settings.iter().filter(|setting| setting.is_read_at_start()).map(setting_line));
     let start = ffi::Start {
-        ini_path: ini_path.map_or(Ok(std::ptr::null()), |path| leak(path.into_vec()))?,
+        ini_path: flags.ini_path.as_ref().map_or(Ok(std::ptr::null()), |path| leak(path.as_os_str().as_bytes()))?,
         ini_entries: leak(lines.collect::<String>())?,
-        executable: leak(flags.executable.as_os_str().as_bytes())?,
-        debian_directory: debian_directory("fpm")
-            .map_or(Ok(std::ptr::null()), |path| leak(path.into_os_string().into_vec()))?,
+        executable: leak(executable.as_os_str().as_bytes())?,
         no_ini: flags.no_ini,
         extended_info: flags.extended_info,
         prints,
@@ -84,23 +64,6 @@ pub unsafe fn start(flags: &PhpFlags, spec: Option<&ManagerSpec>, prints: bool) 
     }
     // SAFETY: it has just started.
     Ok(unsafe { Php::assume() })
-}
-
-/// An empty element of the operator's `PHP_INI_SCAN_DIR` stands for the built-in directory.
-fn scan_path(given: Option<&OsStr>, built_in: &Path) -> OsString {
-    let Some(given) = given else { return built_in.into() };
-    let elements =
-        std::env::split_paths(given).map(|path| if path.as_os_str().is_empty() { built_in.into() } else { path });
-    if given.is_empty() { OsString::new() } else { std::env::join_paths(elements).unwrap_or_default() }
-}
-
-/// Naming a path turns PHP's own search off, so this repeats it with php-fpm's directory at the end.
-fn search_path(built_in: &Path, flags: &PhpFlags) -> Option<OsString> {
-    let phprc = std::env::var_os("PHPRC").filter(|path| !path.is_empty()).map(PathBuf::from);
-    if let Some(file) = phprc.as_ref().filter(|path| path.is_file()) {
-        return Some(file.into());
-    }
-    std::env::join_paths([phprc.as_deref(), flags.executable.parent(), Some(built_in)].into_iter().flatten()).ok()
 }
 
 fn define_line(define: &str) -> String {
@@ -126,12 +89,7 @@ fn setting_line(PhpSetting { name, value, .. }: &PhpSetting) -> String {
 
 #[unsafe(no_mangle)]
 extern "C" fn rs_extensions_loaded() {
-    let Starting { scan_dir_before, key } = &*starting();
-    match scan_dir_before {
-        Some(value) => environment::set(SCAN_DIR, value),
-        None => environment::remove(SCAN_DIR),
-    }
-    if let Some((key, own)) = key.as_ref().and_then(|key| Some((key, pool_context(key)?))) {
+    if let Some((key, own)) = starting().as_ref().and_then(|key| Some((key, pool_context(key)?))) {
         let confined = rights::confine(&key.confinement);
         if let Err(reason) = confined.and_then(|()| rights::settle(own.chdir.as_deref(), own.clear_env, &own.env)) {
             process::exit(process::fail(&reason));
@@ -143,7 +101,7 @@ extern "C" fn rs_extensions_loaded() {
 /// PHP's modules must have started.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rs_extensions_started() {
-    let key = starting().key.take();
+    let key = starting().take();
     if let Some(own) = key.as_ref().and_then(pool_context) {
         // SAFETY: the caller vouches for it.
         settings::apply_pool(unsafe { Php::assume() }, &own.settings);

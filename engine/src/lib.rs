@@ -1,7 +1,8 @@
-//! `fpm-php`: the manager and workers of PHP pools. It alone links libphp, and only the master starts it.
-#![allow(unsafe_code)]
+//! The engine: the manager and workers of PHP pools. The master preloads it, with the shim of `../shim` for that
+//! version, into the installed PHP's executable.
 
 mod engine;
+mod entry;
 mod ffi;
 mod hooks;
 mod modes;
@@ -10,33 +11,22 @@ mod session;
 mod settings;
 mod startup;
 
-use std::process::ExitCode;
-
 use fpm::config::{Kind, Pool};
-use fpm::manager::{self, Manager};
-use fpm::protocol::{self, Launch, Lookup, ManagerLink, ManagerOrder, ManagerReport, Purpose};
+use fpm::manager::Manager;
+use fpm::protocol::{Launch, Lookup, ManagerLink, ManagerOrder, ManagerReport, Purpose};
 use fpm::worker::{Engine, Tracer, Worker};
 
 use self::engine::Php;
 use self::ffi::Role;
 use self::modes::{classic, resident};
 
-fn main() -> ExitCode {
-    let arguments: Vec<String> = std::env::args().collect();
-    if arguments.get(1).is_none_or(|flag| flag != protocol::MANAGER_FLAG) {
-        eprintln!("This is the part of fpm that runs PHP {}. Start fpm instead.", env!("FPM_PHP_VERSION"));
-        return ExitCode::from(64);
-    }
-    // SAFETY: this is the one call, on the main thread.
-    manager::launched(arguments.get(2).map(String::as_str), |channel, launch| unsafe { run(channel, launch) }).into()
-}
-
 /// # Safety
 /// As for [`startup::start`].
-unsafe fn run(channel: ManagerLink, Launch { title, name, flags, purpose }: Launch) -> Result<(), String> {
+unsafe fn run(channel: ManagerLink, launch: Launch) -> Result<(), String> {
+    let Launch { title, name, flags, executable, purpose } = launch;
     let Purpose::Manage(spec) = purpose else {
         // SAFETY: the caller vouches for it.
-        let php = unsafe { startup::start(&flags, None, true) }?;
+        let php = unsafe { startup::start(&flags, &executable, None, true) }?;
         match purpose {
             Purpose::PrintVersion => startup::print_version(php),
             Purpose::PrintModules => startup::print_modules(php),
@@ -48,7 +38,7 @@ unsafe fn run(channel: ManagerLink, Launch { title, name, flags, purpose }: Laun
     };
     let manager = Manager::new(channel, title, &name, spec.clone())?;
     // SAFETY: the caller vouches for it.
-    let php = unsafe { startup::start(&flags, Some(&spec), false) }?;
+    let php = unsafe { startup::start(&flags, &executable, Some(&spec), false) }?;
     let has_pool_settings = spec.key.php.is_some_and(|start| start.pool_context.is_some());
     manager.serve(startup::facts(php), &mut PhpEngine { php: Some(php), has_pool_settings });
     Ok(())

@@ -1,4 +1,4 @@
-//! The C shim's functions and types, as `shim/shim.h` declares them. [`crate::engine`] makes the functions safe.
+//! The C shim's functions and types, as `shim.h` declares them. [`crate::engine`] makes the functions safe.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::marker::PhantomData;
@@ -72,7 +72,6 @@ pub struct Start {
     pub ini_path: *const c_char,
     pub ini_entries: *const c_char,
     pub executable: *const c_char,
-    pub debian_directory: *const c_char,
     pub no_ini: bool,
     pub extended_info: bool,
     pub prints: bool,
@@ -187,7 +186,6 @@ unsafe extern "C" {
     pub safe fn shim_keep_usage_lock(keeps: bool);
     pub safe fn shim_drop_usage_lock();
     pub safe fn shim_version_id() -> u32;
-    pub safe fn shim_ini_directory() -> Text<'static>;
     pub safe fn shim_innermost_frame() -> usize;
     pub safe fn shim_read_frame(address: usize, frame: &mut Frame) -> bool;
 }

@@ -1,5 +1,5 @@
 /*
- * The border between Rust and libphp; src/php/ffi.rs mirrors it.
+ * The border between Rust and PHP; src/ffi.rs mirrors it.
  *
  * A bailout is a longjmp and must never cross a Rust frame. So every shim_* function catches it, and an rs_*
  * function returns before its caller does anything that can bail out.
@@ -84,6 +84,7 @@ void hook_above_opcache(void);
 void drop_disguise(void);
 void hook_signal_functions(void);
 void take_signals_as_worker(void);
+void expect_timeout_handler(bool is_expected);
 bool script_has_used_signals(void);
 void reset_signals_if_used(void);
 void stop_timer(void);

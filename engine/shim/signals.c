@@ -57,22 +57,54 @@ bool script_has_used_signals(void)
 	return has_used_signals;
 }
 
-#ifdef ZEND_SIGNALS
-static zend_signal_entry_t timeout_handler;
+/*
+ * As each request starts, PHP installs the same handler for its time limit and unblocks that signal. These two stand in
+ * front of the C library's, and leave both system calls out where they would change nothing.
+ */
+#define NO_ACTION (struct sigaction){ .sa_flags = -1 }
+static struct sigaction timeout_action = { .sa_flags = -1 };
+static bool is_request_starting, has_skipped_sigaction;
 
-/* Stands in front of libphp's, which makes two system calls for each request to install the same timeout handler. */
-void zend_signal(int number, void (*handler)(int))
+void expect_timeout_handler(bool is_expected)
 {
-	if (number == SIGPROF && timeout_handler.handler == (void *) handler && !has_used_signals) {
-		SIGG(handlers)[SIGPROF - 1] = timeout_handler;
-		return;
-	}
-	((void (*)(int, void (*)(int))) dlsym(RTLD_NEXT, "zend_signal"))(number, handler);
-	if (number == SIGPROF && is_worker) {
-		timeout_handler = SIGG(handlers)[SIGPROF - 1];
-	}
+	is_request_starting = is_expected;
+	has_skipped_sigaction = false;
 }
-#endif
+
+static bool is_installed(const struct sigaction *action)
+{
+	return action->sa_sigaction == timeout_action.sa_sigaction && action->sa_flags == timeout_action.sa_flags;
+}
+
+int sigaction(int number, const struct sigaction *action, struct sigaction *old)
+{
+	static __typeof__(sigaction) *next;
+	if (number == SIGPROF && action) {
+		has_skipped_sigaction = is_request_starting && !old && is_installed(action);
+		if (has_skipped_sigaction) {
+			return 0;
+		}
+		bool will_last = is_worker && is_request_starting && !(action->sa_flags & SA_RESETHAND);
+		timeout_action = will_last ? *action : NO_ACTION;
+	}
+	if (!next) {
+		next = dlsym(RTLD_NEXT, "sigaction");
+	}
+	return next(number, action, old);
+}
+
+int sigprocmask(int how, const sigset_t *signals, sigset_t *old)
+{
+	if (has_skipped_sigaction && how == SIG_UNBLOCK && !old && signals && sigismember(signals, SIGPROF)) {
+		has_skipped_sigaction = false;
+		return 0;
+	}
+	int error = pthread_sigmask(how, signals, old);
+	if (error) {
+		errno = error;
+	}
+	return error ? -1 : 0;
+}
 
 /* After the worker has installed its handlers. */
 void take_signals_as_worker(void)
@@ -90,9 +122,7 @@ void reset_signals_if_used(void)
 	if (has_used_signals) {
 		has_used_signals = false;
 		rs_reset_signals();
-#ifdef ZEND_SIGNALS
-		timeout_handler.handler = NULL;
-#endif
+		timeout_action = NO_ACTION;
 	}
 }
 
