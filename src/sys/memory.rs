@@ -51,7 +51,7 @@ impl<T: Shareable> Shared<T> {
     /// A zeroed value, and the descriptor by which another process maps it. Its size is sealed: a holder that
     /// could shrink it would crash the others with SIGBUS.
     pub fn create() -> io::Result<(Self, OwnedFd)> {
-        let file = anonymous_file()?;
+        let file = anonymous_file("fpm")?;
         file.set_len(size_of::<T>() as u64)?;
         #[cfg(target_os = "linux")]
         fcntl(&file, FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SEAL))?;
@@ -89,14 +89,14 @@ impl<T: Shareable> Drop for Shared<T> {
 }
 
 #[cfg(target_os = "linux")]
-fn anonymous_file() -> io::Result<File> {
+fn anonymous_file(name: &str) -> io::Result<File> {
     use nix::sys::memfd::{MFdFlags, memfd_create};
-    Ok(memfd_create("fpm", MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?.into())
+    Ok(memfd_create(name, MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?.into())
 }
 
 #[cfg(not(target_os = "linux"))]
-fn anonymous_file() -> io::Result<File> {
-    let (fd, path) = nix::unistd::mkstemp("/tmp/fpm.XXXXXX")?;
+fn anonymous_file(name: &str) -> io::Result<File> {
+    let (fd, path) = nix::unistd::mkstemp(&*format!("/tmp/{name}.XXXXXX"))?;
     std::fs::remove_file(path)?;
     Ok(super::fd::copy_above(fd, 0)?.into())
 }
@@ -109,7 +109,12 @@ pub struct Parcel {
 
 impl Parcel {
     pub fn pack(bytes: &[u8]) -> io::Result<Self> {
-        let mut file = anonymous_file()?;
+        Self::named("fpm", bytes)
+    }
+
+    /// The name shows in the maps of a process.
+    pub fn named(name: &str, bytes: &[u8]) -> io::Result<Self> {
+        let mut file = anonymous_file(name)?;
         file.write_all(bytes)?;
         #[cfg(target_os = "linux")]
         fcntl(&file, FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_WRITE))?;

@@ -74,7 +74,7 @@ impl Launcher {
         let mut object = |key, bytes| match self.objects.entry(key) {
             Entry::Occupied(entry) => Ok(entry.get().clone()),
             Entry::Vacant(entry) => {
-                let parcel = Parcel::pack(bytes).context(|| "cannot put the engine into memory".into())?;
+                let parcel = Parcel::named("engine", bytes).context(|| "cannot put the engine into memory".into())?;
                 Ok::<_, String>(entry.insert(parcel.into()).clone())
             }
         };

@@ -95,8 +95,7 @@ fn links_planted_later_are_refused_at_rotation_and_reload() {
     for (count, target) in (1..).zip(["private/file".into(), format!("/proc/{}/oom_score_adj", own.pid())]) {
         plant_link(server, "home/log", &target);
         server.signal(Signal::SIGUSR1);
-        until("the logs are reopened", || server.log().matches("access log file re-opened").count() == count);
-        assert_eq!(server.log().matches("unable to re-open").count(), count, "{target}");
+        until(&format!("{target} is refused"), || server.log().matches("unable to re-open").count() == count);
     }
     plant_link(server, "home/log", "private/file");
     server.run(&["reload", "rogue"]);
