@@ -1,26 +1,63 @@
 //! The client of the control socket.
 
 use std::io::{self, Read, Write};
-use std::os::unix::net::UnixStream;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
+use nix::unistd::geteuid;
+use sha2::{Digest, Sha256};
+use socket2::{Domain, SockAddr, Socket, Type};
+
+use crate::config::Address;
 use crate::master::{Answer, Command};
-use crate::sys::{Context, signal};
+use crate::sys::{Context, signal, socket};
 
 /// For commands that the master answers at once. A health check must fail, not hang.
 const QUICK_ANSWER: Duration = Duration::from_secs(5);
 
-pub fn is_running(socket: &Path) -> bool {
-    !UnixStream::connect(socket)
+/// An address that needs no writable folder. Containers can share a network, so the root directory is part of it.
+///
+/// One build's commands must find another's master, so its form must not change.
+pub fn fallback_address(configuration: &Path) -> Option<Address> {
+    let (root, path) = (Path::new("/").metadata().ok()?, std::path::absolute(configuration).ok()?);
+    let digest = u64::from_be_bytes(*Sha256::digest(path.as_os_str().as_bytes()).first_chunk()?);
+    cfg!(target_os = "linux").then(|| Address::Abstract(format!("fpm/{}.{}/{digest:016x}", root.dev(), root.ino())))
+}
+
+fn connect(address: &Address) -> io::Result<Socket> {
+    let stream = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+    match address {
+        Address::Unix(path) => stream.connect(&SockAddr::unix(path)?)?,
+        Address::Abstract(name) => {
+            stream.connect(&socket::abstract_address(name)?)?;
+            check_listener(&stream)?;
+        }
+        Address::Tcp(_) | Address::Port(_) => return Err(io::ErrorKind::Unsupported.into()),
+    }
+    Ok(stream)
+}
+
+/// Anyone can take an abstract name. Root also believes the user of process 1, which in a container is the master's.
+fn check_listener(stream: &Socket) -> io::Result<()> {
+    let (own, listener) = (geteuid(), socket::peer_user(stream).ok_or(io::ErrorKind::NotConnected)?);
+    let runs_first_process = || Path::new("/proc/1").metadata().is_ok_and(|process| process.uid() == listener.as_raw());
+    if listener == own || own.is_root() && runs_first_process() {
+        return Ok(());
+    }
+    Err(io::Error::other(format!("it belongs to user {listener}, so run the command as that user")))
+}
+
+pub fn is_running(address: &Address) -> bool {
+    !connect(address)
         .is_err_and(|error| matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused))
 }
 
 /// Waits for the outcome.
-pub fn send(socket: &Path, command: &Command) -> Result<String, String> {
+pub fn send(address: &Address, command: &Command) -> Result<String, String> {
     signal::unblock_all();
-    let mut stream =
-        UnixStream::connect(socket).context(|| format!("cannot reach a running master at {}", socket.display()))?;
+    let mut stream = connect(address).context(|| format!("cannot reach a running master at {address}"))?;
     let is_quick = matches!(command, Command::Status { .. } | Command::Ping { .. } | Command::Trace { .. });
     let mut reply = Vec::new();
     let mut talk = || {

@@ -8,10 +8,10 @@ pub mod migrate;
 mod serve;
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use self::args::{Args, Command};
-use crate::config::{self, Options, PhpChoice};
+use crate::config::{self, Address, Options, PhpChoice};
 use crate::master::{self, Inheritance, Launcher};
 use crate::php::Search;
 use crate::protocol::{self, PhpFlags, Purpose, handover};
@@ -55,7 +55,8 @@ fn run(args: Args, arguments: Vec<OsString>, inheritance: &mut Inheritance) -> R
     if let Some((_, purpose)) = printing.into_iter().find(|(asked, _)| *asked) {
         return launcher.print(purpose);
     }
-    let options_for = |path| Options {
+    let options_for = |path: PathBuf| Options {
+        fallback_control: control::fallback_address(&path),
         path,
         prefix: args.prefix.clone(),
         php_prefix: default_php.as_ref().and_then(|php| php.prefix()).map(Into::into),
@@ -70,7 +71,8 @@ fn run(args: Args, arguments: Vec<OsString>, inheritance: &mut Inheritance) -> R
         options_for(args.fpm_config.clone().unwrap_or_else(default))
     };
     let socket = |launcher: &mut Launcher| {
-        args.control.clone().map_or_else(|| config::control_socket(&options(launcher), &mut launcher.php_names()), Ok)
+        let configured = || config::control_socket(&options(launcher), &mut launcher.php_names());
+        args.control.clone().map(Address::Unix).map_or_else(configured, Ok)
     };
     let command = match args.command.clone() {
         Some(Command::Migrate { file, directory }) => {

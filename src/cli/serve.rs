@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use super::args::Args;
 use super::{control, daemon};
-use crate::config::{self, Config, Level, Options};
+use crate::config::{self, Address, Config, Level, Options};
 use crate::log::Logs;
 use crate::master::{self, Inheritance, Invocation, Launcher, PoolLogs, StartError};
 use crate::protocol::TenantKey;
@@ -20,7 +20,7 @@ pub fn run(
     options: Options,
     mut launcher: Launcher,
     inheritance: &mut Inheritance,
-    running: Option<PathBuf>,
+    running: Option<Address>,
 ) -> u8 {
     let mut logs = Logs::default();
     let (loaded, dump) = {
@@ -69,10 +69,7 @@ pub fn run(
     }
     logs.finish();
     let prepare = || {
-        running
-            .filter(|socket| control::is_running(socket))
-            .map(|socket| control::send(&socket, &master::Command::Stop))
-            .transpose()?;
+        running.filter(control::is_running).map(|socket| control::send(&socket, &master::Command::Stop)).transpose()?;
         signal::hold_outside_signals();
         fd::null().and_then(|null| fd::replace(io::stdin(), null)).context(|| "failed to init stdio".into())?;
         (daemonizes && !inheritance.is_upgrade())

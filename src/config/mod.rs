@@ -40,6 +40,8 @@ pub struct Options {
     /// Where the default PHP is installed, which is the prefix unless the flag gives one.
     pub php_prefix: Option<PathBuf>,
     pub pid: Option<PathBuf>,
+    /// The control socket of a configuration that names neither one nor a pid file.
+    pub fallback_control: Option<Address>,
     pub daemonize: Option<bool>,
     pub allow_root: bool,
     /// For `-t`, which `user = root` passes, as it does in php-fpm.
@@ -103,13 +105,14 @@ pub fn load(options: &Options, php: &mut dyn PhpNames) -> Loaded {
 }
 
 /// Finds the control socket, whatever mistakes the rest of the configuration has.
-pub fn control_socket(options: &Options, php: &mut dyn PhpNames) -> Result<PathBuf, String> {
+pub fn control_socket(options: &Options, php: &mut dyn PhpNames) -> Result<Address, String> {
     let mut report = Report::default();
     let mut document = read::read(&options.path, Prefix::global(options), Purpose::Run, php, &mut report);
     let global = &mut document.global;
     let in_doubt = global.control_socket.origin.broken || global.pid.origin.broken;
     let first_error = report.messages.into_iter().find(|message| message.level >= Level::Error);
     match (resolve::pid_and_control_socket(global, options).1, first_error) {
+        (Some(Address::Abstract(_)), Some(error)) if document.incomplete => Err(error.text),
         (Some(socket), _) if !in_doubt || global.control_socket.text().is_some() => Ok(socket),
         (_, Some(error)) if in_doubt || document.incomplete => Err(error.text),
         _ => Err(format!(

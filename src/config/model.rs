@@ -35,7 +35,7 @@ pub struct Global {
     pub mechanism: Mechanism,
     pub systemd_interval: Option<Duration>,
     /// `control.socket`, else the pid file's path with the extension `ctl`.
-    pub control_socket: Option<PathBuf>,
+    pub control_socket: Option<Address>,
     pub monitor_listen: Option<Address>,
 }
 
@@ -116,6 +116,8 @@ pub enum Address {
     Tcp(SocketAddr),
     /// A bare port: every address, IPv6 too where the machine has it.
     Port(u16),
+    /// A unix socket that has a name, but no file and so no permissions.
+    Abstract(String),
 }
 
 impl fmt::Display for Address {
@@ -124,6 +126,7 @@ impl fmt::Display for Address {
             Self::Unix(path) => path.display().fmt(f),
             Self::Tcp(address) => address.fmt(f),
             Self::Port(port) => port.fmt(f),
+            Self::Abstract(name) => write!(f, "@{name}"),
         }
     }
 }

@@ -49,7 +49,7 @@ section! { GLOBAL, GlobalSettings {
     old "events.mechanism" => mechanism: String;
     /// Time between status reports to systemd. 0 turns them off.
     old "systemd_interval" => systemd_interval: Time = "10s";
-    /// Socket for `fpm reload` and the other commands. Unset, it is the pid file's path with the extension `ctl`.
+    /// Socket for `fpm reload` and the other commands. Unset, it is the pid file's path with the extension `ctl`, or without a pid file an abstract socket.
     new "control.socket" => control_socket: String;
     /// Address that serves metrics, health probes and the dashboard over HTTP. A bare port means 127.0.0.1.
     new "monitor.listen" => monitor_listen: String;

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
-use socket2::{Domain, SockRef, Socket, Type};
+use nix::unistd::Uid;
+use socket2::{Domain, SockAddr, SockRef, Socket, Type};
 
 use super::retry;
 
@@ -114,6 +115,22 @@ pub fn accept(listener: impl AsFd) -> io::Result<(OwnedFd, Option<IpAddr>)> {
 
 pub fn peer_address(socket: impl AsFd) -> Option<IpAddr> {
     Some(SockRef::from(&socket).peer_addr().ok()?.as_socket()?.ip().to_canonical())
+}
+
+pub fn abstract_address(name: &str) -> io::Result<SockAddr> {
+    SockAddr::unix(format!("\0{name}"))
+}
+
+/// Who connected to a unix socket, or who listens at its other end.
+#[cfg(target_os = "linux")]
+pub fn peer_user(socket: impl AsFd) -> Option<Uid> {
+    let credentials = nix::sys::socket::getsockopt(&socket, nix::sys::socket::sockopt::PeerCredentials).ok()?;
+    Some(credentials.uid().into())
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn peer_user(socket: impl AsFd) -> Option<Uid> {
+    nix::unistd::getpeereid(socket).ok().map(|(user, _)| user)
 }
 
 pub fn shutdown(socket: impl AsFd, how: std::net::Shutdown) {

@@ -31,7 +31,10 @@ fn our_own_directives_work_in_both_formats() {
     );
     let Config { global, pools } = config_of(from_ini);
     assert_eq!(global.monitor_listen, Some(Address::Tcp(([127, 0, 0, 1], 9253).into())));
-    assert_eq!((global.log_format, global.control_socket.clone()), (LogFormat::Json, Some("/run/a.ctl".into())));
+    assert_eq!(
+        (global.log_format, global.control_socket.clone()),
+        (LogFormat::Json, Some(Address::Unix("/run/a.ctl".into())))
+    );
     assert_eq!((global.process_control_timeout, global.log_limit), (Duration::from_secs(30), None));
     let pool = &pools[0];
     assert_eq!(pool.kind, Kind::Fastcgi { command: ["/bin/sh", "-c", "exec www"].map(String::from).into() });
@@ -207,8 +210,11 @@ fn flags_fill_in_and_override() {
 #[test]
 fn the_control_socket_is_found_despite_mistakes_in_pools() {
     let find = |name: &str, text: &str| control_socket(&options(Scratch::default().write(name, text)), &mut NoPhp);
-    assert_eq!(find("f.conf", "pid = /run/a.pid\n[www\nx = ("), Ok("/run/a.ctl".into()));
-    assert_eq!(find("f.toml", "[global]\ncontrol.socket = '/c'\n[pool.www]\nuser = www-data"), Ok("/c".into()));
+    assert_eq!(find("f.conf", "pid = /run/a.pid\n[www\nx = ("), Ok(Address::Unix("/run/a.ctl".into())));
+    assert_eq!(
+        find("f.toml", "[global]\ncontrol.socket = '/c'\n[pool.www]\nuser = www-data"),
+        Ok(Address::Unix("/c".into()))
+    );
     assert!(find("f.conf", "pid = /a.pid\ncontrol.sockt = /c").unwrap_err().contains("unknown entry 'control.sockt'"));
     assert!(find("f.conf", INI_POOL).unwrap_err().contains("neither control.socket nor pid"));
 }

@@ -107,3 +107,45 @@ fn a_terminal_gets_a_table_of_pools() {
     server.worker_of("api");
     assert!(!has_row(&daemon(), "www"));
 }
+
+fn without_pid_file() -> testbed::ServerBuilder {
+    let pool = "[www]\n{identity}\nlisten = {listen}\npm = static\npm.max_children = 1";
+    crate::fpm().verbatim("fpm.conf", &format!("[global]\nerror_log = {{dir}}/error.log\n{pool}"))
+}
+
+#[test]
+fn without_a_pid_file_commands_reach_the_master_of_their_own_configuration() {
+    let (one, other) = (without_pid_file().start(), without_pid_file().start());
+    for server in [&one, &other] {
+        for command in ["ping", "reload", "upgrade", "ping"] {
+            server.run(&[command]).success();
+        }
+        assert_eq!(server.status()["pid"], server.pid());
+    }
+    one.run(&["stop"]).success();
+    assert!(one.wait().success());
+    assert_fails(one.run(&["ping"]), 1, "cannot reach a running master");
+    other.run(&["ping"]).success();
+}
+
+#[test]
+fn a_control_socket_without_a_file_is_closed_to_other_users() {
+    testbed::needs_root!();
+    let server = without_pid_file().start();
+    let sockets = testbed::process::open_files(server.pid());
+    let table = std::fs::read_to_string("/proc/net/unix").unwrap();
+    let mut entries = table.lines().filter_map(|line| line.rsplit_once(" @"));
+    let inode = |fields: &str| format!("socket:[{}]", fields.rsplit(' ').next().unwrap());
+    let (_, name) = entries.find(|(fields, _)| sockets.contains(&inode(fields).into())).unwrap();
+
+    let ask = format!(
+        r#"$master = stream_socket_client("unix://\0{name}") or exit(1);
+        @fwrite($master, '{}' . "\n");
+        echo 'heard: ', @stream_get_contents($master);"#,
+        serde_json::json!(fpm::master::Command::Status { pool: None, json: true })
+    );
+    server.script("ask.php", &ask);
+    assert_eq!(server.get("/ask.php").text(), "heard: ");
+    let as_root = testbed::process::run(testbed::process::command("php").arg(server.path("www/ask.php")));
+    assert!(as_root.success().stdout.contains("www"));
+}

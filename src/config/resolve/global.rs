@@ -18,28 +18,27 @@ const NATIVE_MECHANISM: (&str, Mechanism) = ("epoll", Mechanism::Epoll);
 #[cfg(not(target_os = "linux"))]
 const NATIVE_MECHANISM: (&str, Mechanism) = ("kqueue", Mechanism::Kqueue);
 
-pub fn pid_and_control_socket(settings: &mut GlobalSettings, options: &Options) -> (Option<PathBuf>, Option<PathBuf>) {
+pub fn pid_and_control_socket(settings: &mut GlobalSettings, options: &Options) -> (Option<PathBuf>, Option<Address>) {
     let prefix = Prefix::state(options);
     if settings.pid.text().is_none() {
         settings.pid.value = options.pid.as_ref().map(|path| path.to_string_lossy().into_owned());
     }
     let pid = prefix.apply(&mut settings.pid);
-    let control_socket =
-        prefix.apply(&mut settings.control_socket).or_else(|| Some(pid.as_ref()?.with_extension("ctl")));
-    (pid, control_socket)
+    let path = prefix.apply(&mut settings.control_socket).or_else(|| Some(pid.as_ref()?.with_extension("ctl")));
+    (pid, path.map(Address::Unix).or_else(|| options.fallback_control.clone()))
 }
 
 impl Checker<'_> {
     pub(super) fn global(&mut self, settings: &mut GlobalSettings) -> Global {
         let (pid, control_socket) = pid_and_control_socket(settings, self.options);
-        if let Some(path) = &control_socket {
+        if let Some(address @ Address::Unix(path)) = &control_socket {
             let origin = if settings.control_socket.is_set() { &settings.control_socket } else { &settings.pid }.origin;
-            if control_socket == pid {
+            if Some(path) == pid.as_ref() {
                 self.error(origin, "the control socket and the pid file have the same path");
             } else if settings.control_socket.is_set() {
                 self.check_socket_path(path, origin);
             }
-            self.claim(&Address::Unix(path.clone()), "as the control socket".into(), origin);
+            self.claim(address, "as the control socket".into(), origin);
         }
         if settings.process_max.get() < 0 {
             self.error(settings.process_max.origin, "process_max can't be negative");

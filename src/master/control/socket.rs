@@ -5,9 +5,11 @@ use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::time::Duration;
 
+use nix::unistd::geteuid;
 use slotmap::SlotMap;
 
 use super::command::{Answer, Command};
+use crate::config::Address;
 use crate::event::Interest;
 use crate::master::acceptor::Acceptor;
 use crate::master::ctx::{Ctx, earliest};
@@ -104,7 +106,11 @@ impl Control {
     pub fn accept(&mut self, service: Service, ctx: &Ctx) -> Vec<ClientId> {
         let Some(acceptor) = &mut self.acceptors[service as usize] else { return Vec::new() };
         let mut new_clients = Vec::new();
+        let is_open_to_all = matches!(acceptor.listener().address, Address::Abstract(_));
         for (fd, _) in acceptor.accept(MAX_CLIENTS / 4, ctx.now).0 {
+            if is_open_to_all && !socket::peer_user(&fd).is_some_and(|user| user.is_root() || user == geteuid()) {
+                continue;
+            }
             self.make_room(service);
             new_clients.extend(self.clients.try_insert_with_key(|id| {
                 let stage = Stage::Reading { request: Vec::new(), until: ctx.now + CLIENT_TIME };

@@ -49,6 +49,7 @@ impl Listener {
                 return Err(format!("Another FPM instance seems to already listen on {address}"));
             }
             Address::Unix(ref path) => bind_unix(path),
+            Address::Abstract(ref name) => bind_abstract(name),
             Address::Tcp(address) => bind_tcp(address),
             Address::Port(port) => bind_tcp((Ipv6Addr::UNSPECIFIED, port).into())
                 .or_else(|_| bind_tcp((Ipv4Addr::UNSPECIFIED, port).into())),
@@ -87,7 +88,7 @@ impl Listener {
 
     /// The backlog that the kernel really gave it, if it is a TCP socket.
     pub fn tcp_backlog(&self) -> Option<usize> {
-        if matches!(self.address, Address::Unix(_)) { None } else { socket::tcp_backlog(self) }
+        if matches!(self.address, Address::Tcp(_) | Address::Port(_)) { socket::tcp_backlog(self) } else { None }
     }
 
     /// Arms it under the number that workers have for it, which is that of `reserved`.
@@ -180,11 +181,12 @@ fn is_answered(path: &Path) -> bool {
 }
 
 pub fn is_taken(address: &Address) -> bool {
-    let in_use = |address| bind_tcp(address).is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse);
+    let in_use = |bound: io::Result<Socket>| bound.is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse);
     match *address {
         Address::Unix(ref path) => is_answered(path),
-        Address::Tcp(address) => in_use(address),
-        Address::Port(port) => in_use((Ipv4Addr::UNSPECIFIED, port).into()),
+        Address::Abstract(ref name) => in_use(bind_abstract(name)),
+        Address::Tcp(address) => in_use(bind_tcp(address)),
+        Address::Port(port) => in_use(bind_tcp((Ipv4Addr::UNSPECIFIED, port).into())),
     }
 }
 
@@ -193,6 +195,12 @@ fn bind_unix(path: &Path) -> io::Result<Socket> {
     Location::find(path, false)?.remove();
     // It listens only once it has its owner and mode, so nobody can connect before.
     socket.bind(&address)?;
+    Ok(socket)
+}
+
+fn bind_abstract(name: &str) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+    socket.bind(&socket::abstract_address(name)?)?;
     Ok(socket)
 }
 

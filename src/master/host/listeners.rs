@@ -19,6 +19,9 @@ pub struct Inherited {
 impl Inherited {
     fn address(&self) -> Option<Address> {
         let local = self.socket.local_addr().ok()?;
+        if let Some(name) = local.as_abstract_namespace() {
+            return Some(Address::Abstract(String::from_utf8_lossy(name).into()));
+        }
         local.as_socket().map(Address::Tcp).or_else(|| Some(Address::Unix(local.as_pathname()?.into())))
     }
 }

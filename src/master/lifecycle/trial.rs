@@ -131,7 +131,7 @@ impl Trial {
     }
 
     fn listen_for_services(&mut self, in_force: &mut InForce, ctx: &mut Ctx) -> Result<(), String> {
-        if let Some(address) = self.config.global.control_socket.clone().map(Address::Unix) {
+        if let Some(address) = self.config.global.control_socket.clone() {
             match self.listen(&address, &Terms::with_mode(0o600), in_force, ctx) {
                 Ok(listener) => self.services[Service::Control as usize] = Some(listener),
                 // php-fpm needs no such socket, so a configuration that works there must not fail for want of it.
@@ -159,7 +159,7 @@ impl Trial {
             return Err(format!("the address '{address}' is used twice"));
         }
         let (listener, is_inherited) = in_force.listeners.obtain(address, terms, &mut *ctx.host)?;
-        if is_inherited && self.config.global.control_socket.clone().map(Address::Unix).as_ref() != Some(address) {
+        if is_inherited && self.config.global.control_socket.as_ref() != Some(address) {
             self.notes.push(format!("using inherited socket fd={}, \"{address}\"", listener.as_fd().as_raw_fd()));
         }
         Ok(listener)
