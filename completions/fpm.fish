@@ -49,6 +49,7 @@ complete -c fpm -n "__fish_fpm_needs_command" -f -a "upgrade" -d 'Replace the ru
 complete -c fpm -n "__fish_fpm_needs_command" -f -a "status" -d 'Show the pools and their running requests'
 complete -c fpm -n "__fish_fpm_needs_command" -f -a "ping" -d 'Exit with 0 if the pools can serve requests'
 complete -c fpm -n "__fish_fpm_needs_command" -f -a "trace" -d 'Print the PHP stack of every busy worker'
+complete -c fpm -n "__fish_fpm_needs_command" -f -a "engines" -d 'List the PHP versions that this program can run, each with its php-fpm'
 complete -c fpm -n "__fish_fpm_needs_command" -f -a "migrate" -d 'Rewrite a php-fpm configuration as fpm.toml and pool.d/'
 complete -c fpm -n "__fish_fpm_needs_command" -f -a "init" -d 'Write a configuration sized for this machine, and print the nginx block for it'
 complete -c fpm -n "__fish_fpm_needs_command" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
@@ -190,6 +191,23 @@ complete -c fpm -n "__fish_fpm_using_subcommand trace" -s F -l nodaemonize -d 'S
 complete -c fpm -n "__fish_fpm_using_subcommand trace" -s O -l force-stderr -d 'In the foreground, log to stderr even if it is not a terminal'
 complete -c fpm -n "__fish_fpm_using_subcommand trace" -s R -l allow-to-run-as-root -d 'Let pools run as root'
 complete -c fpm -n "__fish_fpm_using_subcommand trace" -s h -l help -d 'Show this help'
+complete -c fpm -n "__fish_fpm_using_subcommand engines" -s c -l php-ini -d 'Read this php.ini, or look for it in this directory' -r -F
+complete -c fpm -n "__fish_fpm_using_subcommand engines" -s d -l define -d 'Set a php.ini entry; the value is 1 if none is given' -r
+complete -c fpm -n "__fish_fpm_using_subcommand engines" -s y -l fpm-config -d 'Read this configuration: TOML if its name ends in .toml, otherwise php-fpm\'s INI' -r -F
+complete -c fpm -n "__fish_fpm_using_subcommand engines" -s p -l prefix -d 'Start the configuration\'s relative paths from this directory' -r -f -a "(__fish_complete_directories)"
+complete -c fpm -n "__fish_fpm_using_subcommand engines" -s g -l pid -d 'Write the process id to this file, unless the configuration names one' -r -F
+complete -c fpm -n "__fish_fpm_using_subcommand engines" -l control -d 'Send the command to this control socket, without reading the configuration' -r -F
+complete -c fpm -n "__fish_fpm_using_subcommand engines" -s n -l no-php-ini -d 'Read no php.ini and no conf.d, except a file given with -c'
+complete -c fpm -n "__fish_fpm_using_subcommand engines" -s e -l profile-info -d 'Have PHP compile extended information for debuggers and profilers'
+complete -c fpm -n "__fish_fpm_using_subcommand engines" -s i -l info -d 'Show phpinfo() and exit'
+complete -c fpm -n "__fish_fpm_using_subcommand engines" -s m -l modules -d 'List PHP\'s modules and exit'
+complete -c fpm -n "__fish_fpm_using_subcommand engines" -s v -l version -d 'Show the version and exit'
+complete -c fpm -n "__fish_fpm_using_subcommand engines" -s t -l test -d 'Check the configuration and exit; given twice, list every setting too'
+complete -c fpm -n "__fish_fpm_using_subcommand engines" -s D -l daemonize -d 'Go into the background, whatever the configuration says'
+complete -c fpm -n "__fish_fpm_using_subcommand engines" -s F -l nodaemonize -d 'Stay in the foreground, whatever the configuration says'
+complete -c fpm -n "__fish_fpm_using_subcommand engines" -s O -l force-stderr -d 'In the foreground, log to stderr even if it is not a terminal'
+complete -c fpm -n "__fish_fpm_using_subcommand engines" -s R -l allow-to-run-as-root -d 'Let pools run as root'
+complete -c fpm -n "__fish_fpm_using_subcommand engines" -s h -l help -d 'Show this help'
 complete -c fpm -n "__fish_fpm_using_subcommand migrate" -s c -l php-ini -d 'Read this php.ini, or look for it in this directory' -r -F
 complete -c fpm -n "__fish_fpm_using_subcommand migrate" -s d -l define -d 'Set a php.ini entry; the value is 1 if none is given' -r
 complete -c fpm -n "__fish_fpm_using_subcommand migrate" -s y -l fpm-config -d 'Read this configuration: TOML if its name ends in .toml, otherwise php-fpm\'s INI' -r -F
@@ -224,14 +242,15 @@ complete -c fpm -n "__fish_fpm_using_subcommand init" -s F -l nodaemonize -d 'St
 complete -c fpm -n "__fish_fpm_using_subcommand init" -s O -l force-stderr -d 'In the foreground, log to stderr even if it is not a terminal'
 complete -c fpm -n "__fish_fpm_using_subcommand init" -s R -l allow-to-run-as-root -d 'Let pools run as root'
 complete -c fpm -n "__fish_fpm_using_subcommand init" -s h -l help -d 'Show this help'
-complete -c fpm -n "__fish_fpm_using_subcommand help; and not __fish_seen_subcommand_from start stop restart reload upgrade status ping trace migrate init help" -f -a "start" -d 'Start in the background, and wait until the pools are ready'
-complete -c fpm -n "__fish_fpm_using_subcommand help; and not __fish_seen_subcommand_from start stop restart reload upgrade status ping trace migrate init help" -f -a "stop" -d 'Finish the running and waiting requests, then stop'
-complete -c fpm -n "__fish_fpm_using_subcommand help; and not __fish_seen_subcommand_from start stop restart reload upgrade status ping trace migrate init help" -f -a "restart" -d 'Stop, then start'
-complete -c fpm -n "__fish_fpm_using_subcommand help; and not __fish_seen_subcommand_from start stop restart reload upgrade status ping trace migrate init help" -f -a "reload" -d 'Read the configuration again and renew the workers, losing no request'
-complete -c fpm -n "__fish_fpm_using_subcommand help; and not __fish_seen_subcommand_from start stop restart reload upgrade status ping trace migrate init help" -f -a "upgrade" -d 'Replace the running master with the installed program, losing no request'
-complete -c fpm -n "__fish_fpm_using_subcommand help; and not __fish_seen_subcommand_from start stop restart reload upgrade status ping trace migrate init help" -f -a "status" -d 'Show the pools and their running requests'
-complete -c fpm -n "__fish_fpm_using_subcommand help; and not __fish_seen_subcommand_from start stop restart reload upgrade status ping trace migrate init help" -f -a "ping" -d 'Exit with 0 if the pools can serve requests'
-complete -c fpm -n "__fish_fpm_using_subcommand help; and not __fish_seen_subcommand_from start stop restart reload upgrade status ping trace migrate init help" -f -a "trace" -d 'Print the PHP stack of every busy worker'
-complete -c fpm -n "__fish_fpm_using_subcommand help; and not __fish_seen_subcommand_from start stop restart reload upgrade status ping trace migrate init help" -f -a "migrate" -d 'Rewrite a php-fpm configuration as fpm.toml and pool.d/'
-complete -c fpm -n "__fish_fpm_using_subcommand help; and not __fish_seen_subcommand_from start stop restart reload upgrade status ping trace migrate init help" -f -a "init" -d 'Write a configuration sized for this machine, and print the nginx block for it'
-complete -c fpm -n "__fish_fpm_using_subcommand help; and not __fish_seen_subcommand_from start stop restart reload upgrade status ping trace migrate init help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c fpm -n "__fish_fpm_using_subcommand help; and not __fish_seen_subcommand_from start stop restart reload upgrade status ping trace engines migrate init help" -f -a "start" -d 'Start in the background, and wait until the pools are ready'
+complete -c fpm -n "__fish_fpm_using_subcommand help; and not __fish_seen_subcommand_from start stop restart reload upgrade status ping trace engines migrate init help" -f -a "stop" -d 'Finish the running and waiting requests, then stop'
+complete -c fpm -n "__fish_fpm_using_subcommand help; and not __fish_seen_subcommand_from start stop restart reload upgrade status ping trace engines migrate init help" -f -a "restart" -d 'Stop, then start'
+complete -c fpm -n "__fish_fpm_using_subcommand help; and not __fish_seen_subcommand_from start stop restart reload upgrade status ping trace engines migrate init help" -f -a "reload" -d 'Read the configuration again and renew the workers, losing no request'
+complete -c fpm -n "__fish_fpm_using_subcommand help; and not __fish_seen_subcommand_from start stop restart reload upgrade status ping trace engines migrate init help" -f -a "upgrade" -d 'Replace the running master with the installed program, losing no request'
+complete -c fpm -n "__fish_fpm_using_subcommand help; and not __fish_seen_subcommand_from start stop restart reload upgrade status ping trace engines migrate init help" -f -a "status" -d 'Show the pools and their running requests'
+complete -c fpm -n "__fish_fpm_using_subcommand help; and not __fish_seen_subcommand_from start stop restart reload upgrade status ping trace engines migrate init help" -f -a "ping" -d 'Exit with 0 if the pools can serve requests'
+complete -c fpm -n "__fish_fpm_using_subcommand help; and not __fish_seen_subcommand_from start stop restart reload upgrade status ping trace engines migrate init help" -f -a "trace" -d 'Print the PHP stack of every busy worker'
+complete -c fpm -n "__fish_fpm_using_subcommand help; and not __fish_seen_subcommand_from start stop restart reload upgrade status ping trace engines migrate init help" -f -a "engines" -d 'List the PHP versions that this program can run, each with its php-fpm'
+complete -c fpm -n "__fish_fpm_using_subcommand help; and not __fish_seen_subcommand_from start stop restart reload upgrade status ping trace engines migrate init help" -f -a "migrate" -d 'Rewrite a php-fpm configuration as fpm.toml and pool.d/'
+complete -c fpm -n "__fish_fpm_using_subcommand help; and not __fish_seen_subcommand_from start stop restart reload upgrade status ping trace engines migrate init help" -f -a "init" -d 'Write a configuration sized for this machine, and print the nginx block for it'
+complete -c fpm -n "__fish_fpm_using_subcommand help; and not __fish_seen_subcommand_from start stop restart reload upgrade status ping trace engines migrate init help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'

@@ -122,6 +122,8 @@ pub enum Command {
         /// Trace only this pool
         pool: Option<String>,
     },
+    /// List the PHP versions that this program can run, each with its php-fpm
+    Engines,
     /// Rewrite a php-fpm configuration as fpm.toml and pool.d/
     Migrate {
         /// The main php-fpm file, such as php-fpm.conf

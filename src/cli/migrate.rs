@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
-use crate::config::{self, Message, Options};
+use crate::config::{self, Message, Options, PhpVersion};
 
-pub fn run(options: &Options, directory: &Path) -> Result<(), String> {
-    let (layout, warnings) = config::transcribe(options)
+/// `php` is the version that the file's place implies, where the new file would get another.
+pub fn run(options: &Options, php: Option<PhpVersion>, directory: &Path) -> Result<(), String> {
+    let (layout, warnings) = config::transcribe(options, php)
         .map_err(|messages| format!("cannot migrate {}\n{}", options.path.display(), describe(&messages)))?;
     if !warnings.is_empty() {
         eprintln!("{}", describe(&warnings));

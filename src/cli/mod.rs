@@ -3,6 +3,7 @@
 pub mod args;
 mod control;
 mod daemon;
+mod engines;
 pub mod init;
 pub mod migrate;
 mod serve;
@@ -48,7 +49,7 @@ fn run(args: Args, arguments: Vec<OsString>, inheritance: &mut Inheritance) -> R
     let default_php = search.find(&PhpChoice::Default).ok();
     let (ini_path, no_ini, defines) = (args.php_ini.clone(), args.no_php_ini, args.defines.clone());
     let flags = PhpFlags { ini_path, no_ini, defines, extended_info: args.profile_info };
-    let mut launcher = Launcher::new(name.to_string(), flags, search)?;
+    let mut launcher = Launcher::new(name.to_string(), flags, search.clone())?;
 
     let printing =
         [(args.version, Purpose::PrintVersion), (args.modules, Purpose::PrintModules), (args.info, Purpose::PrintInfo)];
@@ -76,8 +77,11 @@ fn run(args: Args, arguments: Vec<OsString>, inheritance: &mut Inheritance) -> R
     };
     let command = match args.command.clone() {
         Some(Command::Migrate { file, directory }) => {
-            return migrate::run(&options_for(file), &directory).map(|()| 0);
+            let default_version = default_php.as_ref().map(|php| php.version);
+            let pinned = config::implied_version("", Some(&file)).filter(|&version| Some(version) != default_version);
+            return migrate::run(&options_for(file), pinned, &directory).map(|()| 0);
         }
+        Some(Command::Engines) => return Ok(control::print(&engines::describe(&mut search))),
         Some(Command::Init { directory }) => return init::run(&directory).map(|()| 0),
         Some(Command::Stop) => master::Command::Stop,
         Some(Command::Reload { pool, changed }) => master::Command::Reload { pool, changed },

@@ -289,6 +289,13 @@ choice! {
     WorkerKind, "invalid worker kind (php, resident, task, fastcgi or cgi)",
     Php = "php", Resident = "resident", Task = "task", Fastcgi = "fastcgi", Cgi = "cgi"
 }
+
+impl WorkerKind {
+    pub fn runs_php(self) -> bool {
+        !matches!(self, Self::Fastcgi | Self::Cgi)
+    }
+}
+
 choice! {
     DispatchMode, "invalid dispatch mode (idle, round_robin or affinity)",
     Idle = "idle", RoundRobin = "round_robin", Affinity = "affinity"

@@ -7,11 +7,11 @@ use super::forms::{Form, Shape, Table};
 use super::paths::Prefix;
 use super::read::{self, Assignment, Purpose, Scope, Written, adds_up, constant_expression};
 use super::report::Report;
-use super::{Layout, Message, NoPhp, Options, toml_text};
+use super::{Layout, Message, NoPhp, Options, PhpVersion, toml_text};
 
 /// Gives the result with its warnings. It checks only what the text alone shows, so it works away from the machine and
-/// the environment that the file is meant for.
-pub fn transcribe(options: &Options) -> Result<(Layout, Vec<Message>), Vec<Message>> {
+/// the environment that the file is meant for. `php` becomes the version of the pools that choose none.
+pub fn transcribe(options: &Options, php: Option<PhpVersion>) -> Result<(Layout, Vec<Message>), Vec<Message>> {
     let (path, mut report) = (&options.path, Report::default());
     if read::is_toml(path) {
         report.error(format!("{} is TOML already", path.display()), None);
@@ -27,6 +27,13 @@ pub fn transcribe(options: &Options) -> Result<(Layout, Vec<Message>), Vec<Messa
         match scope {
             Scope::Global => global.add(scope, assignment),
             Scope::Pool(number) => pools[number].add(scope, assignment),
+        }
+    }
+    for (pool, section) in document.pools.iter().zip(&mut pools) {
+        let settings = &pool.settings;
+        let has_choice = settings.php_version.origin.place.or(settings.php_binary.origin.place).is_some();
+        if let Some(version) = php.filter(|_| !has_choice && settings.kind.get().runs_php()) {
+            section.lines.push(("php.version".into(), vec![toml_text(&version.to_string())], Shape::Text));
         }
     }
     let pools = document

@@ -12,6 +12,7 @@ const USUAL_FOLDERS: [&str; 4] = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbi
 /// Three lines for each file that `dpkg-divert` has moved: its name, its place, and the package.
 const DIVERSIONS: &str = "/var/lib/dpkg/diversions";
 
+#[derive(Clone)]
 pub struct Search {
     folders: Vec<PathBuf>,
     /// Once known it stays, so that installing another PHP does not move a running master's pools to it.

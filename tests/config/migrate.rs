@@ -46,7 +46,7 @@ fn a_migrated_configuration_loads_to_the_same_settings() {
     let scratch = Scratch::default();
     scratch.write("old/pools.conf", AWKWARD);
     let old = scratch.write("php-fpm.conf", "include = old/*.conf");
-    migrate::run(&Options { prefix: Some(scratch.dir().into()), ..options(old.clone()) }, &scratch.path("new"))
+    migrate::run(&Options { prefix: Some(scratch.dir().into()), ..options(old.clone()) }, None, &scratch.path("new"))
         .unwrap();
 
     let [old, new] = [old, scratch.path("new/fpm.toml")].map(|path| {
@@ -68,7 +68,7 @@ fn a_migrated_configuration_loads_to_the_same_settings() {
 fn migration_does_not_need_the_variables_or_users_of_the_file() {
     let scratch = Scratch::default();
     let old = scratch.write("f.conf", "[${POOL}]\nuser = no-such-user\npm = ${MODE}\nenv[A] = ${SECRET}");
-    migrate::run(&options(old), scratch.dir()).unwrap();
+    migrate::run(&options(old), None, scratch.dir()).unwrap();
     let expected = "[pool.\"${POOL}\"]\nuser = \"no-such-user\"\npm.mode = \"${MODE}\"\nenv.A = \"${SECRET}\"\n";
     assert_eq!(scratch.read("pool.d/__pool_.toml"), expected);
 }
@@ -76,7 +76,8 @@ fn migration_does_not_need_the_variables_or_users_of_the_file() {
 #[test]
 fn a_file_with_mistakes_is_not_migrated() {
     let scratch = Scratch::default();
-    let error = migrate::run(&options(scratch.write("f.conf", "[www]\nusr = a")), &scratch.path("new")).unwrap_err();
+    let error =
+        migrate::run(&options(scratch.write("f.conf", "[www]\nusr = a")), None, &scratch.path("new")).unwrap_err();
     assert!(error.contains("did you mean 'user'?") && !scratch.path("new").exists(), "{error}");
 }
 
@@ -88,7 +89,7 @@ fn nothing_is_overwritten() {
         let scratch = Scratch::default();
         scratch.write(present, "mine");
         for outcome in
-            [migrate::run(&options(scratch.write("f.conf", INI_POOL)), scratch.dir()), init::run(scratch.dir())]
+            [migrate::run(&options(scratch.write("f.conf", INI_POOL)), None, scratch.dir()), init::run(scratch.dir())]
         {
             assert!(outcome.unwrap_err().contains("exists already"));
         }
@@ -106,4 +107,16 @@ fn init_writes_a_configuration_that_loads_without_remark() {
     );
     assert_eq!(report(&loaded), "");
     assert!(pool_of(loaded).pm.max_children >= 2);
+}
+
+#[test]
+fn pools_keep_the_php_version_that_their_folder_implied() {
+    let scratch = Scratch::default();
+    let old = scratch.write("f.conf", "[a]\npm = static\n[b]\nphp.version = 8.4\n[c]\nworker.kind = cgi");
+    migrate::run(&options(old), Some(config::PhpVersion(7, 4)), scratch.dir()).unwrap();
+    let version = |pool| {
+        let text = scratch.read(&format!("pool.d/{pool}.toml"));
+        text.lines().filter_map(|line| line.strip_prefix("php.version = ")).collect::<String>()
+    };
+    assert_eq!(["a", "b", "c"].map(version), ["\"7.4\"", "\"8.4\"", ""]);
 }

@@ -9,6 +9,7 @@ mod engine;
 mod extensions;
 mod faults;
 mod hardening;
+mod installed_php;
 mod kinds;
 mod load;
 mod monitoring;

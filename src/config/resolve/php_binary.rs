@@ -11,7 +11,7 @@ impl Checker<'_> {
     pub(super) fn php_binary(&mut self, settings: &mut PoolSettings) -> Option<PhpBinary> {
         let (choice, origin) = self.php_choice(settings)?;
         let kind = settings.kind.get();
-        if matches!(kind, WorkerKind::Fastcgi | WorkerKind::Cgi) {
+        if !kind.runs_php() {
             return None;
         }
         if !self.binaries.contains_key(&choice) {
