@@ -63,23 +63,28 @@ soak:
 	$(MAKE) build
 	@$(BENCH) soak --fpm $(TARGET_DIR)/release/fpm $(ARGS)
 
-.PHONY: install deb test-package check-macos fuzz
+.PHONY: install deb dist test-package check-macos fuzz
 
 # Takes PREFIX, DESTDIR and SYSCONFDIR. Under sudo there is often no cargo, and the last build is installed.
 install:
 	$(if $(shell command -v $(CARGO)),$(MAKE) build)
-	packaging/install $(TARGET_DIR)/release
+	packaging/install $(TARGET_DIR)/release/fpm
 
 deb:
 	scripts/install-deps build deb
 	$(MAKE) build
-	packaging/deb $(TARGET_DIR)/release $(TARGET_DIR)/debian
+	packaging/deb $(TARGET_DIR)/release/fpm $(TARGET_DIR)/debian
+
+dist:
+	scripts/install-deps build deb
+	$(MAKE) build
+	packaging/dist $(TARGET_DIR)/release/fpm $(TARGET_DIR)/dist
 
 # Needs root. `cargo install --git` gets the last commit, and builds it anew.
 test-package:
 	scripts/install-deps build deb deb-test
 	$(MAKE) build
-	packaging/test $(TARGET_DIR)/release
+	packaging/test $(TARGET_DIR)/release/fpm
 
 check-macos:
 	scripts/check-macos
