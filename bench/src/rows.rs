@@ -124,6 +124,9 @@ fn applications() -> Vec<Row> {
         let app = App::Example(name);
         Row::new(name, work, Side { app, pool: RESIDENT, ..clients(8) }).against(Side { app, ..BEST }, goal)
     };
+    let unchanged = |name, work, app| {
+        Row::new(name, work, Side { app, ..clients(8) }).beside(PhpFpm, "").by(trials::load, &[(Cpu, "1x"), (Rate, "")])
+    };
     let mostly_idle = Side { app: App::Example("laravel"), workers: 64, keep: false, ..clients(2) };
     vec![
         resident("laravel", "Resident Laravel page", "15x"),
@@ -131,7 +134,8 @@ fn applications() -> Vec<Row> {
         Row::new("laravel-64", "Unchanged Laravel, 64 workers, 2 clients, a connection a request", mostly_idle)
             .beside(PhpFpm, "")
             .by(trials::load, &[(Rate, "1.25x"), (Memory, "3x")]),
-        Row::new("wordpress", "WordPress front page", Side { app: App::WordPress, ..clients(8) }).beside(PhpFpm, "1x"),
+        unchanged("laravel-unchanged", "Unchanged Laravel page", App::Example("laravel")),
+        unchanged("wordpress", "WordPress front page", App::WordPress),
     ]
 }
 
