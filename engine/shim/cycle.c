@@ -7,86 +7,26 @@
 
 #include "shim.h"
 
+#if HAS_LOOPS
+
 #include <ext/standard/basic_functions.h>
 #include <ext/standard/php_filestat.h>
 #include <zend_exceptions.h>
 #include <zend_smart_str.h>
 
-#if HAVE_PHP_SESSION && !defined(COMPILE_DL_SESSION)
-#include <ext/session/php_session.h>
-#define SESSION_IS_BUILT_IN 1
-#endif
-
-static zend_module_entry *filter_module, *session_module, *zlib_module;
+static zend_module_entry *filter_module, *zlib_module;
 /* PHP changes the second itself, for a reply that has a Content-Length. */
 static zend_ini_entry *time_limit, *compression;
-static bool wants_auto_start;
+static char signature[128];
 
-/* Holds session.auto_start back, so that the script can set save handlers and no session is made for nobody. */
-void shim_prepare_boot(void)
+void prepare_cycles(void)
 {
-	filter_module = zend_hash_str_find_ptr(&module_registry, ZEND_STRL("filter"));
-	session_module = zend_hash_str_find_ptr(&module_registry, ZEND_STRL("session"));
-	zlib_module = zend_hash_str_find_ptr(&module_registry, ZEND_STRL("zlib"));
+	filter_module = find_module("filter");
+	zlib_module = find_module("zlib");
 	time_limit = zend_hash_str_find_ptr(EG(ini_directives), ZEND_STRL("max_execution_time"));
 	compression = zend_hash_str_find_ptr(EG(ini_directives), ZEND_STRL("zlib.output_compression"));
-#ifdef SESSION_IS_BUILT_IN
-	wants_auto_start = PS(auto_start);
-	PS(auto_start) = false;
-#endif
-}
-
-static void stop_module(zend_module_entry *module)
-{
-	if (module && module->request_shutdown_func) {
-		module->request_shutdown_func(module->type, module->module_number);
-	}
-}
-
-static void start_module(zend_module_entry *module)
-{
-	if (module && module->request_startup_func) {
-		module->request_startup_func(module->type, module->module_number);
-	}
-}
-
-/* The save handlers that the script has set stay. */
-void end_session(void)
-{
-#ifdef SESSION_IS_BUILT_IN
-	if (PS(session_status) != php_session_active && !PS(id) && Z_ISUNDEF(PS(http_session_vars))) {
-		return;
-	}
-	php_session_flush(1);
-	__typeof__(PS(mod_user_names)) handlers = PS(mod_user_names);
-	zend_string *handler_class = PS(mod_user_class_name);
-	memset(&PS(mod_user_names), 0, sizeof handlers);
-	PS(mod_user_class_name) = NULL;
-	PS(mod_user_implemented) = false;
-	stop_module(session_module);
-	PS(mod_user_names) = handlers;
-	PS(mod_user_class_name) = handler_class;
-	PS(auto_start) = false;
-	start_module(session_module);
-	zval *id = zend_get_constant_str(ZEND_STRL("SID"));
-	if (id) {
-		zval_ptr_dtor(id);
-		ZVAL_EMPTY_STRING(id);
-	}
-#else
-	stop_module(session_module);
-#endif
-}
-
-static void begin_session(bool for_request)
-{
-#ifdef SESSION_IS_BUILT_IN
-	if (for_request && (wants_auto_start || PS(auto_start))) {
-		php_session_start();
-	}
-#else
-	start_module(session_module);
-#endif
+	snprintf(signature, sizeof signature, "X-Powered-By: PHP/%s", running_release());
+	prepare_sessions();
 }
 
 /* It starts its output handler only once, unless it is made inactive. */
@@ -225,7 +165,7 @@ static void forget_last_request(void)
 		zend_string_release(PG(last_error_message));
 		PG(last_error_message) = NULL;
 	}
-	zend_memory_reset_peak_usage();
+	reset_peak_memory();
 }
 
 void start_time_limit(void)
@@ -268,7 +208,7 @@ static void read_request(void)
 	}
 	sapi_activate();
 	if (PG(expose_php) && !SG(headers_sent)) {
-		sapi_add_header(SAPI_PHP_VERSION_HEADER, sizeof(SAPI_PHP_VERSION_HEADER) - 1, 1);
+		sapi_add_header(signature, strlen(signature), 1);
 	}
 	start_default_buffer();
 	rebuild_superglobals();
@@ -312,3 +252,5 @@ bool report_exception(void)
 	EG(exit_status) = 0;
 	return true;
 }
+
+#endif

@@ -126,13 +126,13 @@ void restore_kept_settings(void)
 	zend_hash_clean(kept_settings);
 }
 
-bool shim_load_extension(const char *file)
+bool shim_load_extension(char *file)
 {
 	volatile bool loaded = false;
 	zend_try {
 		zend_interned_strings_switch_storage(false);
 		loaded = php_load_extension(file, MODULE_PERSISTENT, true) == SUCCESS;
-		zend_interned_strings_switch_storage(!php_during_module_startup());
+		zend_interned_strings_switch_storage(!is_starting);
 		/* Otherwise it would get no start-up and shutdown for each request. */
 		zend_collect_module_handlers();
 		hook_signal_functions();
@@ -143,17 +143,15 @@ bool shim_load_extension(const char *file)
 void shim_disable_functions(const char *names)
 {
 	zend_try {
-		zend_disable_functions(names);
+		disable_functions(names);
 	} zend_end_try();
 }
 
 void shim_disable_class(struct text name)
 {
-#if PHP_VERSION_ID < 80500
 	zend_try {
-		zend_disable_class(name.bytes, name.length);
+		disable_class(name.bytes, name.length);
 	} zend_end_try();
-#endif
 }
 
 HashTable *shim_new_user_settings(void)
@@ -169,7 +167,7 @@ void shim_free_user_settings(HashTable *table)
 	pefree(table, true);
 }
 
-void shim_read_user_settings(HashTable *table, const char *directory, const char *filename)
+void shim_read_user_settings(HashTable *table, char *directory, char *filename)
 {
 	zend_try {
 		php_parse_user_ini_file(directory, filename, table);

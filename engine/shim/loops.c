@@ -2,6 +2,8 @@
 
 #include "shim.h"
 
+#if HAS_LOOPS
+
 #include <ext/spl/spl_exceptions.h>
 #include <ext/standard/basic_functions.h>
 #include <ext/standard/head.h>
@@ -17,14 +19,9 @@ static const char *const frankenphp_functions[][2] = {
 	{ "frankenphp_request_headers", "(): array { return getallheaders(); }" },
 };
 
-static bool has_booted, in_callback, in_request;
+static bool in_callback, in_request;
 /* While a request runs, PHP's own list has that request's shutdown functions alone. */
 static HashTable *earlier_shutdown_functions;
-
-bool is_booting(void)
-{
-	return shim_role != ROLE_CLASSIC && !has_booted;
-}
 
 static void define_unless_preloaded(const char *name, const char *rest)
 {
@@ -35,7 +32,7 @@ static void define_unless_preloaded(const char *name, const char *rest)
 	}
 }
 
-void shim_begin_boot(void)
+static void begin_boot(void)
 {
 	zend_try {
 		/* With max_execution_time = 0, PHP would leave the timer of max_input_time running. */
@@ -54,8 +51,11 @@ static bool may_loop(enum role role, const char *kind)
 	} else if (in_callback) {
 		zend_throw_exception_ex(spl_ce_RuntimeException, 0, "%s() cannot be called from its own callback", get_active_function_name());
 	}
-	has_booted |= !EG(exception);
-	return !EG(exception);
+	if (EG(exception)) {
+		return false;
+	}
+	is_booting = false;
+	return true;
 }
 
 static void begin_request(void)
@@ -134,13 +134,13 @@ static void end_request_at_exit(void)
 	EG(exception) = unwinding;
 }
 
-void shim_end_last_request(void)
+static void end_last_request(void)
 {
 	if (in_request) {
 		end_request_for_good();
 	}
 	/* What remains to be run is not the last user's, and must not see who that was. */
-	if (has_booted && shim_role == ROLE_RESIDENT) {
+	if (!is_booting && shim_role == ROLE_RESIDENT) {
 		attempt(forget_user);
 	}
 	in_callback = true;
@@ -256,3 +256,11 @@ ZEND_FUNCTION(fpm_handle_task)
 	restore_kept_settings();
 	RETURN_TRUE;
 }
+
+const struct loops *const shim_loops = &(const struct loops){ prepare_cycles, begin_boot, end_last_request };
+
+#else
+
+const struct loops *const shim_loops = NULL;
+
+#endif

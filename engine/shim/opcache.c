@@ -156,7 +156,7 @@ static bool was_emptied_lately(void)
 /* A restart has resident scripts boot again, so one that asks for it in every boot would never come to rest. */
 static ZEND_NAMED_FUNCTION(reset_cache)
 {
-	if (is_booting() && was_emptied_lately()) {
+	if (is_booting && was_emptied_lately()) {
 		RETURN_TRUE;
 	}
 	call_wrapped(INTERNAL_FUNCTION_PARAM_PASSTHRU);
@@ -166,7 +166,7 @@ static ZEND_NAMED_FUNCTION(reset_cache)
 /* The module's own list still has it if disable_functions names it. */
 static void find_status_function(void)
 {
-	zend_module_entry *module = zend_hash_str_find_ptr(&module_registry, ZEND_STRL("zend opcache"));
+	zend_module_entry *module = find_module("zend opcache");
 	for (const zend_function_entry *entry = module ? module->functions : NULL; entry && entry->fname; entry++) {
 		if (!strcmp(entry->fname, "opcache_get_status")) {
 			status_function.internal_function.handler = entry->handler;

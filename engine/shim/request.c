@@ -25,12 +25,9 @@ static size_t write_output(const char *bytes, size_t length)
 
 static void flush_output(void *context)
 {
-#if PHP_VERSION_ID >= 80400
-	if (context) {
+	if (FLUSH_SENDS_HEADERS && context) {
 		sapi_send_headers();
-		SG(headers_sent) = 1;
 	}
-#endif
 	if (rs_flush() == PEER_GONE) {
 		php_handle_aborted_connection();
 	}
@@ -72,23 +69,19 @@ static char *read_cookies(void)
 }
 
 /* PHP goes on to the environment itself, whose values it does not filter. */
-static char *get_variable(const char *name, size_t length)
+static char *get_variable(callback_char *name, size_t length)
 {
 	return (char *) rs_param((struct text){ name, length });
 }
 
-static void log_message(const char *message, int syslog_type)
+static void log_message(callback_char *message, int syslog_type)
 {
 	rs_log(text_of_c(message));
 }
 
 void install_request_callbacks(sapi_module_struct *sapi)
 {
-#if PHP_VERSION_ID >= 80500
-	sapi->pre_request_init = apply_directory_settings;
-#else
-	sapi->activate = apply_directory_settings;
-#endif
+	install_directory_settings(sapi, apply_directory_settings);
 	sapi->ub_write = write_output;
 	sapi->flush = flush_output;
 	sapi->getenv = get_variable;
@@ -183,7 +176,7 @@ int shim_open_script(void)
 
 struct text shim_script_name(void)
 {
-	return text_of(script.filename);
+	return text_of_c(name_of_script(&script));
 }
 
 /* Gives the exit status. */
@@ -191,10 +184,8 @@ int shim_execute(void)
 {
 	zend_try {
 		php_execute_script(&script);
-		if (!script.in_list) {
-			zend_destroy_file_handle(&script);
-		}
-		const char *header = shim_options.error_header;
+		close_script(&script);
+		char *header = shim_options.error_header;
 		if (EG(exit_status) == 255 && header && *header && !SG(headers_sent)) {
 			sapi_header_op(SAPI_HEADER_REPLACE, &(sapi_header_line){ .line = header, .line_len = strlen(header) });
 		}
@@ -215,7 +206,7 @@ struct outcome shim_outcome(void)
 
 struct text shim_last_error(void)
 {
-	return text_of(PG(last_error_message));
+	return text_of_c(last_error_message());
 }
 
 void shim_request_end(void)

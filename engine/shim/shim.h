@@ -7,11 +7,8 @@
 #ifndef FPM_SHIM_H
 #define FPM_SHIM_H
 
-#include <php.h>
-#include <SAPI.h>
-#include <php_ini.h>
-#include <php_main.h>
-#include <php_variables.h>
+#include "versions.h"
+
 #include <signal.h>
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
@@ -44,11 +41,21 @@ struct field {
 	enum { FIELD_INTEGER, FIELD_REAL, FIELD_TEXT, FIELD_PROCESSES, FIELD_PROCESS } kind;
 };
 
+/* The steps around a resident or task script. */
+struct loops {
+	void (*prepare_boot)(void), (*begin_boot)(void), (*end_last_request)(void);
+};
+
 enum written { WRITTEN, PEER_GONE };
 enum role { ROLE_CLASSIC, ROLE_RESIDENT, ROLE_TASK };
 
 extern struct options shim_options;
+extern struct behaviours shim_behaviours;
+/* NULL in a PHP that cannot run such scripts. */
+extern const struct loops *const shim_loops;
 extern enum role shim_role;
+/* PHP's modules are starting; a resident or task script has not yet asked for work. */
+extern bool is_starting, is_booting;
 extern const zend_function_entry shim_functions[];
 
 static inline struct text text_of(const zend_string *string)
@@ -64,6 +71,32 @@ static inline struct text text_of_c(const char *string)
 static inline zend_function *find_function(const char *name)
 {
 	return zend_hash_str_find_ptr(CG(function_table), name, strlen(name));
+}
+
+static inline zend_module_entry *find_module(const char *name)
+{
+	return zend_hash_str_find_ptr(&module_registry, name, strlen(name));
+}
+
+/* These two are an extension's steps at the start and at the end of a request. */
+static inline void start_module(zend_module_entry *module)
+{
+	if (module && module->request_startup_func) {
+		module->request_startup_func(module->type, module->module_number);
+	}
+}
+
+static inline void stop_module(zend_module_entry *module)
+{
+	if (module && module->request_shutdown_func) {
+		module->request_shutdown_func(module->type, module->module_number);
+	}
+}
+
+/* Such as "8.2.37". The macro PHP_VERSION is that of the headers. */
+static inline const char *running_release(void)
+{
+	return Z_STRVAL_P(zend_get_constant_str(ZEND_STRL("PHP_VERSION")));
 }
 
 /* Within the shim. */
@@ -92,14 +125,18 @@ void start_time_limit(void);
 bool report_exception(void);
 ZEND_FUNCTION(fpm_handle_request);
 ZEND_FUNCTION(fpm_handle_task);
+ZEND_FUNCTION(fpm_task);
+ZEND_FUNCTION(fpm_task_wait);
 bool take_payload(zval *target, size_t length);
 void drop_superglobals(void);
 void forget_user(void);
 void close_cycle(void);
 void open_empty_cycle(void);
 void open_request_cycle(void);
+void prepare_cycles(void);
+void prepare_sessions(void);
+void begin_session(bool for_request);
 void end_session(void);
-bool is_booting(void);
 
 /* In Rust. */
 void rs_extensions_loaded(void);

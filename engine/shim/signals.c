@@ -110,11 +110,11 @@ int sigprocmask(int how, const sigset_t *signals, sigset_t *old)
 void take_signals_as_worker(void)
 {
 	is_worker = true;
-#ifdef ZEND_SIGNALS
 	/* Zend would otherwise take over seven signals anew for every request. */
-	zend_signal_startup();
-	SIGG(reset) = 0;
-#endif
+	if (&zend_signal_startup) {
+		zend_signal_startup();
+		SIGG(reset) = 0;
+	}
 }
 
 void reset_signals_if_used(void)

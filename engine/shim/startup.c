@@ -11,10 +11,12 @@ struct start {
 };
 
 struct options shim_options;
+struct behaviours shim_behaviours;
 enum role shim_role;
+bool is_starting = true, is_booting;
 
 #define FLAG(name, initial, access, field) \
-	STD_PHP_INI_BOOLEAN(name, initial, access, OnUpdateBool, field, struct options, shim_options)
+	FLAG_SETTING(name, initial, access, OnUpdateBool, field, struct options, shim_options)
 #define STRING(name, field) \
 	STD_PHP_INI_ENTRY(name, NULL, PHP_INI_SYSTEM, OnUpdateString, field, struct options, shim_options)
 
@@ -26,10 +28,11 @@ PHP_INI_BEGIN()
 	FLAG("fastcgi.logging", "1", PHP_INI_SYSTEM, logging)
 	STRING("fastcgi.error_header", error_header)
 	STRING("fpm.config", config)
-#if PHP_VERSION_ID < 80500
+#if HAS_REDIRECT_SETTINGS
 	FLAG("cgi.force_redirect", "1", PHP_INI_SYSTEM, force_redirect)
 	STRING("cgi.redirect_status_env", redirect_status_env)
-#else
+#endif
+#if HAS_SCRIPT_PATH_SETTING
 	FLAG("fastcgi.script_path_encoded", "1", PHP_INI_SYSTEM, script_path_encoded)
 #endif
 PHP_INI_END()
@@ -39,7 +42,9 @@ static PHP_MINIT_FUNCTION(fpm)
 {
 	shim_options.script_path_encoded = true;
 	REGISTER_INI_ENTRIES();
+#if HAS_LOOPS
 	register_task_exception();
+#endif
 	rs_extensions_loaded();
 	return SUCCESS;
 }
@@ -67,7 +72,7 @@ static ZEND_MODULE_POST_ZEND_DEACTIVATE_D(fpm)
 
 static zend_module_entry module = {
 	STANDARD_MODULE_HEADER, "cgi-fcgi", shim_functions, PHP_MINIT(fpm), PHP_MSHUTDOWN(fpm), NULL, NULL,
-	PHP_MINFO(fpm), PHP_VERSION, NO_MODULE_GLOBALS, ZEND_MODULE_POST_ZEND_DEACTIVATE_N(fpm), STANDARD_MODULE_PROPERTIES_EX
+	PHP_MINFO(fpm), NO_VERSION_YET, NO_MODULE_GLOBALS, ZEND_MODULE_POST_ZEND_DEACTIVATE_N(fpm), STANDARD_MODULE_PROPERTIES_EX
 };
 
 static sapi_module_struct sapi = { .name = "fpm-fcgi", .pretty_name = "FPM/FastCGI", .sapi_error = php_error };
@@ -82,18 +87,27 @@ static zend_result before_preload(void)
 	return SUCCESS;
 }
 
+uint32_t shim_version_id(void)
+{
+	return Z_LVAL_P(zend_get_constant_str(ZEND_STRL("PHP_VERSION_ID")));
+}
+
 static int (*register_builtin_extensions)(void);
 
 /* By now PHP has its constants, and has loaded no extension. */
 static int before_extensions(void)
 {
+	module.version = running_release();
+	shim_behaviours = behaviours_of(shim_version_id());
 	bind_opcache_to_us();
 	return register_builtin_extensions();
 }
 
 bool shim_startup(const struct start *start)
 {
-	zend_signal_startup();
+	if (&zend_signal_startup) {
+		zend_signal_startup();
+	}
 	install_request_callbacks(&sapi);
 	sapi_startup(&sapi);
 	sapi.php_ini_path_override = start->ini_path;
@@ -105,9 +119,10 @@ bool shim_startup(const struct start *start)
 	zend_post_startup_cb = before_preload;
 	register_builtin_extensions = php_register_internal_extensions_func;
 	php_register_internal_extensions_func = before_extensions;
-	if (php_module_startup(&sapi, &module) != SUCCESS) {
+	if (!start_php(&sapi, &module)) {
 		return false;
 	}
+	is_starting = false;
 	if (start->extended_info) {
 		CG(compiler_options) |= ZEND_COMPILE_EXTENDED_INFO;
 	}
@@ -121,9 +136,8 @@ bool shim_startup(const struct start *start)
 void shim_become_worker(enum role role)
 {
 	shim_role = role;
-#if PHP_VERSION_ID >= 80500
-	php_child_init();
-#endif
+	is_booting = role != ROLE_CLASSIC;
+	tell_php_of_fork();
 	take_signals_as_worker();
 }
 
@@ -133,11 +147,6 @@ void shim_shutdown(void)
 		php_module_shutdown();
 		sapi_shutdown();
 	} zend_end_try();
-}
-
-uint32_t shim_version_id(void)
-{
-	return PHP_VERSION_ID;
 }
 
 struct text shim_zend_version_text(void)

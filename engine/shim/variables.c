@@ -4,15 +4,12 @@
 
 static void (*import_real_environment)(zval *array);
 
-/* Early releases of 8.2 do not have this hook. */
-extern void (*php_load_environment_variables)(zval *array) __attribute__((weak));
-
 static void register_filtered(int source, const char *name, struct text value, zval *array)
 {
 	char *bytes = (char *) value.bytes;
 	size_t length = value.length;
-	if (sapi_module.input_filter(source, name, &bytes, value.length, &length)) {
-		php_register_variable_safe(name, bytes, length, array);
+	if (sapi_module.input_filter(source, (char *) name, &bytes, value.length, &length)) {
+		php_register_variable_safe((char *) name, bytes, length, array);
 	}
 }
 
@@ -31,7 +28,7 @@ static void register_params(zval *array)
 	struct text name, value;
 	for (size_t index = rs_param_count(); index--;) {
 		if (rs_param_at(index, &name, &value)) {
-			php_register_variable_safe(name.bytes, value.bytes, value.length, array);
+			php_register_variable_safe((char *) name.bytes, (char *) value.bytes, value.length, array);
 		}
 	}
 }

@@ -12,7 +12,8 @@ static size_t wrapped_count;
 void wrap_function(const char *name, zif_handler wrapper)
 {
 	zend_function *function = find_function(name);
-	if (function && function->type == ZEND_INTERNAL_FUNCTION && !wrapped_handler(name) && wrapped_count < COUNT(wrapped)) {
+	bool is_built_in = function && function->type == ZEND_INTERNAL_FUNCTION && !is_disabled(function);
+	if (is_built_in && !wrapped_handler(name) && wrapped_count < COUNT(wrapped)) {
 		wrapped[wrapped_count].name = name;
 		wrapped[wrapped_count++].handler = function->internal_function.handler;
 		function->internal_function.handler = wrapper;

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use fpm::worker::script::as_path;
 
-use crate::ffi::{self, OpcacheState, Options, Outcome, Role, Table, Text, Visitor};
+use crate::ffi::{self, Behaviours, Loops, OpcacheState, Options, Outcome, Role, Table, Text, Visitor};
 
 /// PHP has started on this thread, and has not been shut down.
 #[derive(Clone, Copy)]
@@ -60,12 +60,20 @@ impl Php {
         unsafe { ffi::shim_options }
     }
 
+    pub fn behaviours(self) -> Behaviours {
+        unsafe { ffi::shim_behaviours }
+    }
+
+    pub fn version_id(self) -> u32 {
+        unsafe { ffi::shim_version_id() }
+    }
+
     pub fn become_worker(self, role: Role) {
         unsafe { ffi::shim_become_worker(role) }
     }
 
-    pub fn prepare_boot(self) {
-        unsafe { ffi::shim_prepare_boot() }
+    pub fn prepare_boot(self, loops: &Loops) {
+        unsafe { (loops.prepare_boot)() }
     }
 
     pub fn zend_version_text(self) -> String {
@@ -161,13 +169,13 @@ impl Running<'_> {
     }
 
     /// Readies the one PHP request of a resident or task script.
-    pub fn begin_boot(self) {
-        unsafe { ffi::shim_begin_boot() }
+    pub fn begin_boot(self, loops: &Loops) {
+        unsafe { (loops.begin_boot)() }
     }
 
     /// Ends the reply in which a resident script has died, before its other shutdown functions and destructors run.
-    pub fn end_last_request(self) {
-        unsafe { ffi::shim_end_last_request() }
+    pub fn end_last_request(self, loops: &Loops) {
+        unsafe { (loops.end_last_request)() }
     }
 
     pub fn auth_user(self) -> Vec<u8> {

@@ -102,6 +102,23 @@ pub struct Options {
     pub script_path_encoded: bool,
 }
 
+/// What php-fpm does in the running release. See `versions.h`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Behaviours {
+    pub matches_decoded_path_info: bool,
+    pub decodes_path_info: bool,
+    pub separates_messages: bool,
+}
+
+/// The steps around a resident or task script. The first needs a started PHP, and the others a running request.
+#[repr(C)]
+pub struct Loops {
+    pub prepare_boot: unsafe extern "C" fn(),
+    pub begin_boot: unsafe extern "C" fn(),
+    pub end_last_request: unsafe extern "C" fn(),
+}
+
 #[repr(C)]
 pub struct Outcome {
     pub memory: u64,
@@ -183,9 +200,11 @@ extern "C" fn rs_visit(visitor: &mut Visitor, name: Text, value: Text, is_plain:
 
 // These may be called at any time, from any thread.
 unsafe extern "C" {
+    /// `None` in a PHP that cannot run such scripts.
+    pub safe static shim_loops: Option<&'static Loops>;
+
     pub safe fn shim_keep_usage_lock(keeps: bool);
     pub safe fn shim_drop_usage_lock();
-    pub safe fn shim_version_id() -> u32;
     pub safe fn shim_innermost_frame() -> usize;
     pub safe fn shim_read_frame(address: usize, frame: &mut Frame) -> bool;
 }
@@ -193,10 +212,12 @@ unsafe extern "C" {
 // These need the main thread and, but for the first, a started PHP. Text that they give lasts until the next call.
 unsafe extern "C" {
     pub static mut shim_options: Options;
+    pub static mut shim_behaviours: Behaviours;
 
     pub fn shim_startup(start: &Start) -> bool;
     pub fn shim_become_worker(role: Role);
     pub fn shim_shutdown();
+    pub fn shim_version_id() -> u32;
     pub fn shim_zend_version_text<'a>() -> Text<'a>;
     pub fn shim_list_modules(visitor: *mut c_void);
     pub fn shim_print_info() -> bool;
@@ -217,7 +238,6 @@ unsafe extern "C" {
     pub fn shim_resolves(path: Text) -> bool;
     pub fn shim_doc_root<'a>() -> Text<'a>;
     pub fn shim_form_limit() -> u64;
-    pub fn shim_prepare_boot();
     pub fn shim_request_start(request: &Request) -> bool;
 }
 
@@ -229,8 +249,6 @@ unsafe extern "C" {
     pub fn shim_script_name<'a>() -> Text<'a>;
     /// Needs an open script, and closes it.
     pub fn shim_execute() -> c_int;
-    pub fn shim_begin_boot();
-    pub fn shim_end_last_request();
     pub fn shim_auth_user<'a>() -> Text<'a>;
     pub fn shim_outcome() -> Outcome;
     pub fn shim_last_error<'a>() -> Text<'a>;

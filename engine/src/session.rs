@@ -120,7 +120,7 @@ fn c_text(text: &[u8]) -> *const std::ffi::c_char {
 impl Session<'_> {
     fn send_error(&mut self, text: &[u8]) {
         let (exchange, limit) = (&mut self.worker.exchange, self.worker.log_limit.unwrap_or(MESSAGE_LIMIT));
-        if std::mem::replace(&mut self.has_logged, true) {
+        if std::mem::replace(&mut self.has_logged, true) && self.php.behaviours().separates_messages {
             exchange.write_error(b"; ");
         }
         exchange.write_error(&cut(text, limit));

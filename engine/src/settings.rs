@@ -64,8 +64,7 @@ fn change_engine(php: Php, name: &[u8], value: &[u8]) -> Option<bool> {
         }
         _ => return None,
     }
-    php.set_for_good(name, Some(value), true);
-    Some(true)
+    Some(php.set_for_good(name, Some(value), true))
 }
 
 /// Applies the params `PHP_VALUE` and `PHP_ADMIN_VALUE`.

@@ -119,7 +119,7 @@ pub fn facts(php: Php) -> PhpFacts {
         powered_by: exposed.then(|| format!("PHP/{}", version(php))),
         charset: setting("default_charset"),
     };
-    PhpFacts { version_id: ffi::shim_version_id(), headers }
+    PhpFacts { version_id: php.version_id(), headers }
 }
 
 pub fn print_version(php: Php) {

@@ -109,8 +109,14 @@ fn find(params: &mut Params) -> Option<PathBuf> {
         return std::path::absolute(as_path(&named)).ok();
     }
     // As with fcgiwrap, what follows the executable in its path is the program's PATH_INFO.
-    let rules =
-        Rules { fix_pathinfo: true, discard_path: true, doc_root: None, decode_path: true, decode_path_info: true };
+    let rules = Rules {
+        fix_pathinfo: true,
+        discard_path: true,
+        doc_root: None,
+        decode_path: true,
+        match_decoded_path_info: true,
+        decode_path_info: true,
+    };
     let path = script::locate(params, &rules, is_file).path;
     if let (None, Some(tail), false) = (params.get(b"PATH_INFO"), named.strip_prefix(&path[..]), path.is_empty()) {
         let name = params.get(b"SCRIPT_NAME").and_then(|name| name.strip_suffix(tail)).map(<[u8]>::to_vec);

@@ -10,8 +10,10 @@ pub struct Rules<'a> {
     pub fix_pathinfo: bool,
     pub discard_path: bool,
     pub doc_root: Option<&'a [u8]>,
-    /// Whether paths from Apache's proxy are percent-decoded, and whether their `PATH_INFO` is.
+    /// Whether a path from Apache's proxy is percent-decoded as a whole. If not, its tail may still be decoded to find
+    /// it in `SCRIPT_NAME`, and to be the `PATH_INFO`.
     pub decode_path: bool,
+    pub match_decoded_path_info: bool,
     pub decode_path_info: bool,
 }
 
@@ -143,24 +145,27 @@ fn split_path_info(params: &mut Params, tail_length: usize) -> bool {
 
 /// Apache leaves the tail in both the path and the script's name. Says whether the name has changed.
 fn split_proxied(params: &mut Params, tail: &[u8], rules: &Rules) -> bool {
-    let decoded = decode(tail);
+    let mut path_info = tail.to_vec();
     let name = match (owned(params, "PATH_INFO"), owned(params, "SCRIPT_NAME")) {
         (Some(info), _) if info == tail => return false,
         (Some(info), _) => {
             params.set(b"ORIG_PATH_INFO", &info);
             Some(info)
         }
-        (None, Some(name)) => name
-            .strip_suffix(tail)
-            .or_else(|| name.strip_suffix(&decoded[..]))
-            .filter(|name| !name.is_empty())
-            .map(<[u8]>::to_vec),
+        (None, Some(name)) => {
+            let decoded = if rules.match_decoded_path_info && !rules.decode_path { decode(tail) } else { tail.into() };
+            let rest = name.strip_suffix(tail).or_else(|| name.strip_suffix(&decoded[..]));
+            if rules.decode_path_info {
+                path_info = decoded;
+            }
+            rest.filter(|rest| !rest.is_empty()).map(<[u8]>::to_vec)
+        }
         (None, None) => None,
     };
     if let Some(name) = &name {
         correct(params, "SCRIPT_NAME", name);
     }
-    params.set(b"PATH_INFO", if rules.decode_path_info && !rules.decode_path { &decoded } else { tail });
+    params.set(b"PATH_INFO", &path_info);
     name.is_some()
 }
 

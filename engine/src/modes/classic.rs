@@ -34,13 +34,15 @@ fn keep_usage_lock_if_busy(session: &mut Session) {
 }
 
 fn locate(session: &mut Session) {
-    let (php, options, doc_root) = (session.php, session.php.options(), session.php.doc_root());
+    let php = session.php;
+    let (options, behaviours, doc_root) = (php.options(), php.behaviours(), php.doc_root());
     let rules = Rules {
         fix_pathinfo: options.fix_pathinfo,
         discard_path: options.discard_path,
         doc_root: doc_root.as_deref(),
         decode_path: !options.script_path_encoded,
-        decode_path_info: ffi::shim_version_id() >= 80300,
+        match_decoded_path_info: behaviours.matches_decoded_path_info,
+        decode_path_info: behaviours.decodes_path_info,
     };
     let script = script::locate(&mut session.worker.exchange.params, &rules, |path| php.resolves(path));
     session.worker.exchange.describe_uri(script.uri.as_deref().unwrap_or_default());

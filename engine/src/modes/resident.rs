@@ -7,7 +7,7 @@ use std::path::Path;
 use fpm::sys;
 
 use crate::engine::{Php, Running};
-use crate::ffi::{self, Role};
+use crate::ffi::{self, Loops, Role};
 use crate::hooks::opcache;
 use crate::sapi::input;
 use crate::session::{self, Session};
@@ -20,14 +20,15 @@ pub fn variables(script: &Path) -> Vec<(&'static str, &'static str)> {
 }
 
 pub fn serve(php: Php, script: &Path, role: Role) -> Result<(), String> {
+    let loops = ffi::shim_loops.ok_or("this PHP is too old for resident and task scripts")?;
     php.set_for_good(b"ignore_user_abort", Some(b"1"), false);
-    php.prepare_boot();
+    php.prepare_boot(loops);
     let boot = session::with(|session| {
         describe_boot(session, script, role);
         session.describe()
     });
     // SAFETY: it is the first request. It points into the session, which keeps it until the script asks for another.
-    let ending = unsafe { php.run_request(&boot, |request| run(request, script, role)) }?;
+    let ending = unsafe { php.run_request(&boot, |request| run(request, loops, script, role)) }?;
     session::with(|session| {
         session.flush_stray_output();
         if session.worker.has_booted() { Ok(()) } else { Err(format!("{} {ending}", script.display())) }
@@ -35,8 +36,8 @@ pub fn serve(php: Php, script: &Path, role: Role) -> Result<(), String> {
 }
 
 /// Runs the script for as long as it lasts, and says how it ended, in case that was too early.
-fn run(request: Running, script: &Path, role: Role) -> String {
-    request.begin_boot();
+fn run(request: Running, loops: &Loops, script: &Path, role: Role) -> String {
+    request.begin_boot(loops);
     opcache::report(request);
     let has_own_directory = session::with(|session| session.worker.pool.chdir.is_some());
     let enter = |_| _ = script.parent().filter(|_| !has_own_directory).map(std::env::set_current_dir);
@@ -46,7 +47,7 @@ fn run(request: Running, script: &Path, role: Role) -> String {
     };
     let cause = request.last_error().filter(|_| status == 255).map(|error| format!(": {error}"));
     session::with(|session| session.worker.exit_code = status as u8);
-    request.end_last_request();
+    request.end_last_request(loops);
     session::with(|session| session.worker.take_leave());
     let call = if role == Role::Task { "fpm_handle_task" } else { "fpm_handle_request" };
     format!("ended with status {status} before it called {call}(){}", cause.unwrap_or_default())
