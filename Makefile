@@ -5,7 +5,7 @@ TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)
 SOURCES = $(shell find . -name target -prune -o -name .git -prune -o -type f -print)
 SHELL_SCRIPTS = $(shell grep -rlE '^.!/(usr/)?bin/(env )?(ba)?sh' .ci scripts packaging)
 
-.PHONY: build deps demo test test-trixie check-php85 check-simulation lint bench soak
+.PHONY: build deps demo test test-versions check-simulation lint bench soak
 
 build:
 	$(CARGO) build --release --locked
@@ -24,17 +24,13 @@ test:
 	$(CARGO) test --workspace --locked --no-fail-fast
 	FPM_TEST_MECHANISM=poll $(CARGO) test --workspace --locked --test e2e
 
-# Runs the tests that depend on the PHP version against Debian 13's PHP 8.4, in a chroot at DIR.
-test-trixie:
-	scripts/install-deps build trixie
-	scripts/test-trixie $(or $(DIR),$(TARGET_DIR)/trixie)
+# Needs root and micromamba. VERSIONS and TESTS narrow it, as in VERSIONS="7.4 8.5" TESTS=differential::status.
+test-versions:
+	scripts/install-deps build versions
+	scripts/test-versions $(TARGET_DIR)/versions
 
 check-simulation:
 	scripts/check-simulation $(TARGET_DIR)/planted-faults
-
-# Needs micromamba.
-check-php85:
-	scripts/check-php 8.5 $(TARGET_DIR)/php8.5
 
 lint:
 	scripts/install-deps build lint

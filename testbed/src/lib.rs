@@ -23,6 +23,7 @@ mod wait;
 mod wordpress;
 
 use std::env;
+use std::ffi::OsStr;
 use std::path::PathBuf;
 
 pub use address::{Address, free_port};
@@ -36,19 +37,39 @@ pub use server::{Server, ServerBuilder};
 pub use wait::{PATIENCE, until, until_some};
 pub use wordpress::WordPress;
 
-/// The php-fpm to compare with: `FPM_TEST_ORACLE`, else Debian's for the PHP that `PHP_CONFIG` describes.
+/// The php-fpm to compare with: `FPM_TEST_ORACLE`, else Debian's for [`php_version`].
 pub fn oracle() -> PathBuf {
     env::var_os("FPM_TEST_ORACLE").map_or_else(|| format!("/usr/sbin/php-fpm{}", php_version()).into(), PathBuf::from)
 }
 
-/// The version, such as `8.2`, of the PHP that fpm is built against.
+/// The first in the list `PHP_CONFIG`, which fpm prefers.
+pub fn php_config() -> String {
+    env::var("PHP_CONFIG").unwrap_or_default().split_whitespace().next().unwrap_or("php-config").into()
+}
+
+/// The version, such as `8.2`, of the PHP that [`php_config`] describes.
 pub fn php_version() -> &'static str {
     static VERSION: std::sync::LazyLock<String> = std::sync::LazyLock::new(|| {
-        let php_config = env::var_os("PHP_CONFIG").unwrap_or("php-config".into());
-        let full = process::run(process::command(php_config).arg("--version")).success().stdout;
+        let full = process::run(process::command(php_config()).arg("--version")).success().stdout;
         full.split('.').take(2).collect::<Vec<_>>().join(".")
     });
     &VERSION
+}
+
+/// Compares versions such as `8.2`.
+pub fn is_at_least(version: &str, oldest: &str) -> bool {
+    let numbers = |text: &str| text.split('.').map(|part| part.parse().unwrap()).collect::<Vec<u32>>();
+    numbers(version) >= numbers(oldest)
+}
+
+/// Whether [`php_version`] is this one or a later one.
+pub fn php_is_at_least(oldest: &str) -> bool {
+    is_at_least(php_version(), oldest)
+}
+
+/// Whether the PHP of this php-fpm or fpm has the extension.
+pub fn has_extension(program: impl AsRef<OsStr>, name: &str) -> bool {
+    process::run(process::command(program).arg("-m")).success().stdout.lines().any(|line| line == name)
 }
 
 pub fn is_root() -> bool {
@@ -72,6 +93,26 @@ macro_rules! needs_root {
     () => {
         if !$crate::is_root() {
             $crate::skip!("needs root");
+        }
+    };
+}
+
+/// Skips the test on an older PHP.
+#[macro_export]
+macro_rules! needs_php {
+    ($oldest:literal) => {
+        if !$crate::php_is_at_least($oldest) {
+            $crate::skip!(concat!("needs PHP ", $oldest));
+        }
+    };
+}
+
+/// Skips the test unless the PHP of `$program` has the extension.
+#[macro_export]
+macro_rules! needs_extension {
+    ($program:expr, $name:literal) => {
+        if !$crate::has_extension($program, $name) {
+            $crate::skip!(concat!("needs the extension ", $name));
         }
     };
 }

@@ -1,6 +1,6 @@
 //! The places where fpm takes a shorter way through PHP than php-fpm does, and must get the same result.
 
-use testbed::{Server, oracle};
+use testbed::{Server, oracle, skip};
 
 use crate::fpm;
 
@@ -32,6 +32,9 @@ pub fn burn(seconds: f64) -> String {
 
 #[test]
 fn filter_input_and_odd_names_in_server_are_as_in_php_fpm() {
+    if !oracle().exists() {
+        skip!("needs a php-fpm of this version");
+    }
     let code = "$odd = array_filter($_SERVER, fn ($name) => preg_match('/odd|^12$/i', $name), ARRAY_FILTER_USE_KEY);
         $_SERVER['HTTP_ODD'] = 'changed'; unset($_SERVER['PHP_SELF']);
         var_export([$odd, filter_input(INPUT_SERVER, 'HTTP_ODD'), filter_has_var(INPUT_SERVER, 'PHP_SELF'),
@@ -70,7 +73,7 @@ fn a_function_that_one_pool_or_request_disables_is_gone_there_alone() {
     let server = fpm()
         .flags(&["-d", "opcache.file_update_protection=0"])
         .pool(&format!("pm.max_children = 1\n{other}\nphp_admin_value[disable_functions] = exec"))
-        .script("t.php", "try { echo exec('echo ran'); } catch (Error) { echo 'disabled'; }")
+        .script("t.php", "try { echo @exec('echo ran') ?? 'disabled'; } catch (Error $error) { echo 'disabled'; }")
         .start();
     assert_eq!(server.get("/t.php").ok(), "ran");
     assert_eq!(server.request("/t.php").send_to(&server.socket("other.sock")).unwrap().ok(), "disabled");

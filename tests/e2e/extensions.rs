@@ -9,10 +9,15 @@ const NONE_BLOCKED: &str = "SigBlk:\t0000000000000000\n";
 /// One worker, with `probe.c` loaded.
 fn with_probe() -> ServerBuilder {
     let builder = site().pool("pm.max_children = 1").file("probe.c", include_str!("probe.c"));
-    let compile =
-        r#"cc -Wall -Werror -D_GNU_SOURCE -shared -fPIC $("${PHP_CONFIG:-php-config}" --includes) probe.c -o probe.so"#;
-    process::run(process::command("sh").args(["-c", compile]).current_dir(builder.scratch().dir())).success();
-    builder.flags(&["-d", "extension={dir}/probe.so"]).script("eval.php", "eval(getenv('CODE'));")
+    let compile = r#"cc -Wall -Werror -D_GNU_SOURCE -shared -fPIC $("$0" --includes | sed 's/-I/-isystem /g') probe.c -o probe.so"#;
+    process::run(
+        process::command("sh").args(["-c", compile, &testbed::php_config()]).current_dir(builder.scratch().dir()),
+    )
+    .success();
+    // Debian's php.ini for 7.4 disables the pcntl functions.
+    builder
+        .flags(&["-d", "extension={dir}/probe.so", "-d", "disable_functions="])
+        .script("eval.php", "eval(getenv('CODE'));")
 }
 
 fn eval(server: &Server, code: &str) -> testbed::Reply {
@@ -79,7 +84,7 @@ fn a_profiler_sees_no_call_of_ours() {
 #[test]
 fn a_forked_child_neither_ends_the_reply_nor_takes_requests() {
     let resident = "worker.kind = resident\nworker.script = {root}/worker.php";
-    for kind in ["", resident] {
+    for kind in [""].into_iter().chain(testbed::php_is_at_least("8.1").then_some(resident)) {
         let builder = with_probe().script("worker.php", "while (fpm_handle_request(fn () => eval(getenv('CODE'))));");
         let server = builder.pool(kind).pool("request_terminate_timeout = 1").start();
         let fork = "if (!pcntl_fork()) { fastcgi_finish_request(); exit(3); } $status = probe_child_status();";

@@ -4,7 +4,12 @@
 #include <pthread.h>
 #include <signal.h>
 #include <sys/wait.h>
+
+/* Observers are told of built-in functions from PHP 8.2. Profilers for older versions take over the call itself. */
+#define HAS_OBSERVERS (PHP_VERSION_ID >= 80200)
+#if HAS_OBSERVERS
 #include <zend_observer.h>
+#endif
 
 static zend_long status_calls;
 
@@ -37,10 +42,18 @@ static void count_call(zend_execute_data *call)
 	status_calls += name && zend_string_equals_literal(name, "opcache_get_status");
 }
 
+#if HAS_OBSERVERS
 static zend_observer_fcall_handlers observe(zend_execute_data *call)
 {
 	return (zend_observer_fcall_handlers){ count_call, NULL };
 }
+#else
+static void count_and_call(zend_execute_data *call, zval *result)
+{
+	count_call(call);
+	execute_internal(call, result);
+}
+#endif
 
 static ZEND_FUNCTION(probe_status_calls)
 {
@@ -100,7 +113,11 @@ static PHP_MINIT_FUNCTION(probe)
 	start_thread();
 	pthread_atfork(NULL, NULL, start_thread);
 	signal(SIGBUS, on_crash);
+#if HAS_OBSERVERS
 	zend_observer_fcall_register(observe);
+#else
+	zend_execute_internal = count_and_call;
+#endif
 	return SUCCESS;
 }
 

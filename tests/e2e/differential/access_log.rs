@@ -48,12 +48,13 @@ fn placeholders_with_exact_values() {
 fn placeholders_with_varying_values_have_the_same_shape() {
     let rows = [
         ("%C %{total}C %{user}C %{system}C", "9.99 9.99 9.99 9.99\n"),
-        ("%d %{seconds}d %{milli}d %{milliseconds}d %{mili}d %{miliseconds}d", "9.999 9.999 9.999 9.999 9.999 9.999\n"),
+        ("%d %{seconds}d %{mili}d %{miliseconds}d", "9.999 9.999 9.999 9.999\n"),
         ("%{micro}d %{microseconds}d", "9 9\n"),
         ("%t", ":9:9:9 +9\n"),
         ("%T", ":9:9:9 +9\n"),
         ("%{%Y-%m-%dT%H:%M:%S%z %a}t %{%s}T", "9-9-9T9:9:9+9 "),
     ];
+    let rows = super::and_since(&rows, "8.0", &[("%{milli}d %{milliseconds}d", "9.999 9.999\n")]);
     // Digits before a decimal point count as one; those after it are kept.
     let shape = |line: String| {
         let mut in_fraction = false;
@@ -101,6 +102,7 @@ fn pids_name_the_worker_and_its_parent() {
 
 #[test]
 fn only_plain_successful_requests_are_suppressed() {
+    testbed::needs_php!("8.2");
     let twins = Twins::start(|base| {
         logging(base, "%m %r%Q%q %s").pool("access.suppress_path[] = /a.php\naccess.suppress_path[] = /missing.php")
     });

@@ -190,7 +190,11 @@ fn root_pools_need_the_flag() {
     twins.both_say("[pool www] please specify user and group other than root", |setup| run(setup, &["-F"]));
 
     let nobody = "[www]\nlisten = {listen}\npm = static\npm.max_children = 1";
-    Twins::new(|base| base.ini(nobody)).refuse_alike("[pool www] user has not been defined");
+    Twins::new(|base| base.ini(nobody)).refuse_alike(super::since(
+        "8.5",
+        "ALERT: [pool www] ",
+        "[pool www] user has not been defined",
+    ));
     Twins::start(|base| base.ini(nobody).flags(&["-R"])).agree("<0>", php("echo posix_getuid();", &[]));
 }
 

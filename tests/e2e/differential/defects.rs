@@ -130,6 +130,7 @@ fn headers_go_out_before_warnings() {
 
 #[test]
 fn cache_settings_work_per_pool() {
+    testbed::needs_extension!(testbed::oracle(), "apcu");
     let code = "echo array_sum(array_slice(opcache_get_status()['memory_usage'], 0, 3)) >> 20, '/', round(apcu_sma_info()['seg_size'] / 1048576);";
     let own = pool("b", "php_admin_value[opcache.memory_consumption] = 48\nphp_admin_value[apc.shm_size] = 8M");
     let twins = Twins::start(|base| base.pool(&own).script("a.php", code));
@@ -161,12 +162,14 @@ const COUNT: &str = "echo apcu_inc('visits');";
 
 #[test]
 fn pools_of_one_user_share_their_caches() {
+    testbed::needs_extension!(testbed::oracle(), "apcu");
     let twins = Twins::start(|base| base.pool(&pool("b", "php_value[precision] = 5")).script("a.php", COUNT));
     twins.agree("1 2 3", |server| ask_pools(server, &["www", "b", "www"]));
 }
 
 #[test]
 fn pools_of_different_users_share_no_cache() {
+    testbed::needs_extension!(testbed::oracle(), "apcu");
     needs_root!();
     let twins = Twins::start(|base| base.pool(&pool("b", "user = nobody\ngroup = nogroup")).script("a.php", COUNT));
     twins.differ("Caches of different users", ["1 1 2", "1 2 3"], |server| ask_pools(server, &["www", "b", "www"]));

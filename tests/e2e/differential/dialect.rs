@@ -2,7 +2,7 @@
 
 use testbed::ServerBuilder;
 
-use super::{Twins, each, php, run};
+use super::{Twins, and_since, each, php, run, since};
 
 #[test]
 fn values() {
@@ -79,9 +79,10 @@ fn php_values_are_evaluated_by_php() {
 fn fallbacks_for_variables_follow_the_php_version() {
     let twins = Twins::start(|base| base.pool("env[A] = \"<${UNSET:-fallback}>\""));
     let look = php("echo getenv('A');", &[]);
-    match testbed::php_version() {
-        "8.2" => twins.differ("`${NAME:-fallback}`", ["<<fallback>>", "<<>>"], look),
-        _ => twins.agree("<<fallback>>", look),
+    if testbed::php_is_at_least("8.3") {
+        twins.agree("<<fallback>>", look);
+    } else {
+        twins.differ("`${NAME:-fallback}`", ["<<fallback>>", "<<>>"], look);
     }
 }
 
@@ -91,8 +92,6 @@ fn lines_that_load() {
         ("clear_env = off", "clear_env = no"),
         ("clear_env = none", "clear_env = no"),
         ("clear_env =", "clear_env = no"),
-        ("clear_env = \"false\"", "clear_env = no"),
-        ("clear_env = 0", "clear_env = no"),
         ("catch_workers_output = On", "catch_workers_output = yes"),
         ("catch_workers_output = 1", "catch_workers_output = yes"),
         ("pm.max_requests =", "pm.max_requests = 0"),
@@ -116,7 +115,10 @@ fn lines_that_load() {
         ("php_value[error_reporting] = E_ERROR | E_PARSE", "php_value[error_reporting] = 5"),
         ("pm.max_requests = E_PARSE", "pm.max_requests = 4"),
     ];
-    each(&rows, |(lines, expected)| Twins::new(|base| base.pool(lines)).load_alike(&["-n"], expected));
+    let later = [("clear_env = \"false\"", "clear_env = no"), ("clear_env = 0", "clear_env = no")];
+    each(&and_since(&rows, "8.2", &later), |(lines, expected)| {
+        Twins::new(|base| base.pool(lines)).load_alike(&["-n"], expected)
+    });
 }
 
 #[test]
@@ -140,15 +142,22 @@ fn lines_that_are_refused() {
         ("request_terminate_timeout = 5x", "unknown suffix used in time value"),
         ("env[A] =", "empty value"),
         ("env[A] = ${UNSET}", "empty value"),
-        ("env[] = 1", "You must provide a key for field 'env'"),
+        ("env[] = 1", since("8.2", "You must provide a key for field 'env'", "ERROR: [{dir}/fpm.conf:")),
         ("[global]\nenv[A] = 1", "Array are not allowed in the global section"),
         ("[global]\npid = {dir}/$pool.pid", "'$pool'"),
-        (
-            "include = {dir}/missing/*.conf",
-            "Unable to globalize '{dir}/missing/*.conf' (ret=2) from {dir}/fpm.conf at line",
-        ),
     ];
     each(&rows, |(lines, message)| Twins::new(|base| base.pool(lines)).refuse_alike(message));
+}
+
+#[test]
+fn an_include_from_a_missing_folder_is_refused() {
+    let twins = Twins::new(|base| base.pool("include = {dir}/missing/*.conf"));
+    let refusal = "Unable to globalize '{dir}/missing/*.conf' (ret=2) from {dir}/fpm.conf at line";
+    if testbed::php_is_at_least("8.5") {
+        twins.differ("An `include` from a missing folder", [refusal, "exit 0"], |setup| run(setup, &["-n", "-t"]));
+    } else {
+        twins.refuse_alike(refusal);
+    }
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use testbed::fastcgi::STDOUT;
 use testbed::{Server, until, until_some};
 
-use super::{Twins, each, get, php};
+use super::{Twins, each, get, php, since};
 
 const WAIT: &str = "while (!file_exists('{dir}/go')) { usleep(2000); }";
 
@@ -21,15 +21,22 @@ fn the_sapi_presents_itself_as_php_fpm() {
         ),
         ("$names = get_loaded_extensions(); sort($names); echo implode(' ', $names);", " cgi-fcgi "),
         (
-            "ob_start(); phpinfo(INFO_GENERAL); var_dump(str_contains(ob_get_clean(), '<td class=\"v\">FPM/FastCGI'));",
+            "ob_start(); phpinfo(INFO_GENERAL); var_dump(strpos(ob_get_clean(), '<td class=\"v\">FPM/FastCGI') > 0);",
             "true",
         ),
         (
             "foreach (['fastcgi_finish_request', 'getallheaders', 'apache_request_headers', 'fpm_get_status'] as $name) echo new ReflectionFunction($name);",
-            "array|false",
+            since("8.0", "array|false", "function fpm_get_status"),
         ),
-        ("getallheaders(1);", "expects exactly 0 arguments"),
-        ("var_dump(opcache_get_status()['opcache_enabled'], apcu_enabled());", "true)\nbool(true"),
+        ("getallheaders(1);", "expects exactly 0 "),
+        (
+            "var_dump(opcache_get_status()['opcache_enabled'], !extension_loaded('apcu') || apcu_enabled());",
+            "true)\nbool(true",
+        ),
+        (
+            "ob_start(); (new ReflectionExtension('cgi-fcgi'))->info(); echo strip_tags(ob_get_clean());",
+            since("8.0", "cgi.nphOffOff", "cgi.nph00"),
+        ),
         (
             "echo getmyuid() === fileowner(__FILE__) ? 'same' : 'other', getlastmod() === filemtime(__FILE__) ? 'same' : 'other';",
             "<samesame>",
@@ -77,7 +84,10 @@ fn flush_sends_what_has_been_written() {
 
 #[test]
 fn flush_treats_pending_headers_as_this_php_version_does() {
-    Twins::start(|base| base).agree("bool(", php("flush(); $sent = headers_sent(); var_dump($sent);", &[]));
+    Twins::start(|base| base).agree(
+        since("8.4", "bool(true)", "bool(false)"),
+        php("flush(); $sent = headers_sent(); var_dump($sent);", &[]),
+    );
 }
 
 #[test]

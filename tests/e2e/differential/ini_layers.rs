@@ -2,12 +2,13 @@
 
 use testbed::ServerBuilder;
 
-use super::{Twins, each, get, php};
+use super::{Twins, each, get, php, since};
 
 #[test]
 fn the_sapi_registers_its_entries() {
-    let code = "echo json_encode(ini_get_all('cgi-fcgi'));";
-    let expected = r#""cgi.fix_pathinfo":{"global_value":"1","local_value":"1","access":4}"#;
+    let code = "echo serialize(ini_get_all('cgi-fcgi'));";
+    let expected =
+        r#""cgi.fix_pathinfo";a:3:{s:12:"global_value";s:1:"1";s:11:"local_value";s:1:"1";s:6:"access";i:4;}"#;
     Twins::start(|base| base.flags(&["-n"])).agree(expected, php(code, &[]));
 }
 
@@ -43,12 +44,14 @@ fn pool_values() {
 fn a_pool_loads_its_own_extensions() {
     let lines = "php_admin_value[extension] = ctype.so\nphp_value[extension] = calendar\n\
         [b]\n{identity}\nlisten = {dir}/b.sock\npm = static\npm.max_children = 1";
-    let code = "echo json_encode([function_exists('ctype_digit') && ctype_digit('1'), extension_loaded('calendar')]);";
-    let twins = Twins::start(|base| base.flags(&["-n"]).pool(lines).script("a.php", code));
+    let code = "echo (int) (function_exists('ctype_digit') && ctype_digit('1')), (int) extension_loaded('calendar');";
+    // Without opcache, older versions of php-fpm crash here.
+    let flags = since("8.2", &["-n"][..], &["-n", "-d", "zend_extension=opcache"]);
+    let twins = Twins::start(|base| base.flags(flags).pool(lines).script("a.php", code));
     for _ in 0..2 {
-        twins.agree("<[true,true]>", |server| get(server, "/a.php", &[]));
+        twins.agree("<11>", |server| get(server, "/a.php", &[]));
     }
-    twins.agree("[false,false]", |server| server.request("/a.php").send_to(&server.socket("b.sock")).unwrap().ok());
+    twins.agree("00", |server| server.request("/a.php").send_to(&server.socket("b.sock")).unwrap().ok());
 }
 
 #[test]
@@ -57,7 +60,8 @@ fn a_pool_adds_to_the_disabled_functions_and_classes() {
     let twins = Twins::start(|base| base.flags(&["-d", "disable_functions=system"]).pool(lines));
     let code = "echo json_encode(array_map('function_exists', ['system', 'exec', 'passthru', 'popen'])), ini_get('disable_functions');";
     twins.agree("<[false,false,false,true]exec, passthru>", php(code, &[]));
-    twins.agree("has been disabled", php("ini_set('display_errors', 1); new SplStack;", &[]));
+    let look = php("ini_set('display_errors', 1); new SplStack; echo 'made';", &[]);
+    twins.agree(since("8.5", "<made>", "has been disabled"), look);
 }
 
 #[test]

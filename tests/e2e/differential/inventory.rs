@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use testbed::ServerBuilder;
 
-use super::{Twins, php};
+use super::{Twins, php, since};
 
 /// One line for each function, class, constant, extension and setting, with all that a script can learn of it.
 const INVENTORY: &str = r#"
@@ -36,7 +36,11 @@ fn assert_same_inventory(configure: impl Fn(ServerBuilder) -> ServerBuilder, pre
     let name = |line: &str| line.split(' ').take(2).collect::<Vec<_>>().join(" ");
     let differing: Vec<_> =
         ours.symmetric_difference(&theirs).filter(|line| !NEVER_ALIKE.contains(&&*name(line))).collect();
-    assert_eq!(differing.iter().map(|line| name(line)).collect::<Vec<_>>(), OURS, "{differing:#?}");
+    assert_eq!(
+        differing.iter().map(|line| name(line)).collect::<Vec<_>>(),
+        since("8.1", &OURS[..], &[]),
+        "{differing:#?}"
+    );
 }
 
 #[test]
@@ -49,7 +53,8 @@ fn nor_do_others_with_a_pools_own_extension_and_settings() {
     let pool = "php_admin_value[extension] = mbstring.so\nphp_admin_value[disable_functions] = exec,sleep
         php_admin_value[memory_limit] = 99M\nphp_value[precision] = 9";
     let base_flags = ["-n", "-d", "zend_extension=opcache", "-d", "extension=posix", "-d", "extension=sockets"];
-    assert_same_inventory(|base| base.flags(&base_flags).pool(pool), "");
+    let json = since("8.0", &[][..], &["-d", "extension=json"]);
+    assert_same_inventory(|base| base.flags(&base_flags).flags(json).pool(pool), "");
 }
 
 #[test]
@@ -69,7 +74,12 @@ fn a_pools_extension_starts_anew_for_each_request() {
                 .pool(more)
         });
         twins.agree("<1>", php("echo mb_internal_encoding('ISO-8859-1');", &[]));
-        twins.agree("<UTF-8 ASCII>", php("echo mb_internal_encoding(), ' ', mb_detect_encoding('a');", &[]));
+        let look = php("echo mb_internal_encoding(), ' ', mb_detect_encoding('a');", &[]);
+        if testbed::php_is_at_least("8.2") {
+            twins.agree("<UTF-8 ASCII>", look);
+        } else {
+            twins.differ("An extension that a pool loads", ["<UTF-8 ASCII>", "<ISO-8859-1 >"], look);
+        }
     }
 }
 

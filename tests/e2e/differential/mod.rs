@@ -20,12 +20,13 @@ mod script_lookup;
 mod settings;
 mod status;
 mod variables;
+mod versions;
 
 use std::fmt::Debug;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use testbed::{Reply, Request, Server, ServerBuilder, oracle};
+use testbed::{Reply, Request, Server, ServerBuilder, oracle, php_is_at_least};
 
 use crate::fpm;
 
@@ -138,6 +139,16 @@ fn each<Row: Debug + Copy>(rows: &[Row], check: impl Fn(Row)) {
     assert!(failures == 0, "{failures} of {} rows failed", rows.len());
 }
 
+/// Adds the `later` rows from this PHP version on.
+fn and_since<Row: Copy>(rows: &[Row], version: &str, later: &[Row]) -> Vec<Row> {
+    [rows, since(version, later, &[])].concat()
+}
+
+/// What to expect from this PHP version on, and before it.
+fn since<T>(version: &str, later: T, earlier: T) -> T {
+    if php_is_at_least(version) { later } else { earlier }
+}
+
 /// All of a reply: its headers in order, `<BODY>`, the error stream and the end status.
 fn show(reply: &Reply) -> String {
     let headers: String = reply.headers.iter().map(|(name, value)| format!("{name}: {value}\n")).collect();
@@ -180,6 +191,9 @@ impl Twins<ServerBuilder> {
         let (ours, theirs) = self.observe(|setup| run(setup, &[flags, &["-tt"]].concat()));
         assert_contains("php-fpm", &theirs, "exit 0");
         assert_contains("fpm", &ours, "exit 0");
+        // The default of older versions, which `versions.rs` compares.
+        let theirs =
+            theirs.replace("listen.backlog = 511\n", since("8.2", "listen.backlog = 511\n", "listen.backlog = -1\n"));
         let (mut ours, theirs) = (dumped_lines(&ours), dumped_lines(&theirs));
         assert_contains("php-fpm", &(theirs.join("\n") + "\n"), &format!("{expected}\n"));
 

@@ -125,6 +125,10 @@ fn get_values_denies_multiplexing() {
         let pairs: Vec<_> = names.iter().flat_map(|name| pair(name, "")).collect();
         connection.send_records(&[Record::new(GET_VALUES, 0, pairs)]);
         let answer = connection.record().unwrap().unwrap();
+        // Older versions of php-fpm close the connection now.
+        if !twins.is_ours(server) && !testbed::php_is_at_least("8.2") {
+            connection = server.connect();
+        }
         let then = connection.request(&server.request("/echo.php")).ok();
         format!("{} {} {} then {then}", answer.kind, answer.id, answer.content.escape_ascii())
     };

@@ -54,12 +54,11 @@ fn nothing_is_left_over_and_nothing_is_missing() {
         ),
         ("echo opcache_invalidate(__FILE__, true) ? 'dropped' : 'off';", ">"),
         ("opcache_reset(); echo 'reset';", "<reset>"),
-        (
-            "$fiber = new Fiber(function () { echo Fiber::suspend('a'); }); echo $fiber->start(); $fiber->resume('b');",
-            "<ab>",
-        ),
         ("for ($i = $sum = 0; $i < 100000; $i++) $sum += $i; echo $sum;", "<4999950000>"),
     ];
+    let fiber =
+        "$fiber = new Fiber(function () { echo Fiber::suspend('a'); }); echo $fiber->start(); $fiber->resume('b');";
+    let rows = super::and_since(&rows, "8.1", &[(fiber, "<ab>")]);
     for flags in [CACHED, UNCACHED, COMPILED] {
         let twins = Twins::start(|base| {
             base.flags(flags).pool("php_flag[log_errors] = on").script("lib/a.php", "echo 'lib ';")

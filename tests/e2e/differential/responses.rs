@@ -48,14 +48,17 @@ fn status_and_headers() {
 fn errors() {
     let rows = [
         ("error_log('one');", "stderr: <PHP message: one>"),
-        ("error_log('one'); echo 'x'; error_log('two');", "stderr: <PHP message: one; PHP message: two>"),
+        (
+            "error_log('one'); echo 'x'; error_log('two');",
+            super::since("8.2", "one; PHP message: two>", "onePHP message: two>"),
+        ),
         ("error_log(\"one\\ntwo\", 4);", "stderr: <PHP message: one\ntwo>"),
-        ("echo $nothing;", "stderr: <PHP message: PHP Warning:  Undefined variable $nothing in {root}/"),
+        ("trigger_error('odd', E_USER_WARNING);", "stderr: <PHP message: PHP Warning:  odd in {root}/"),
         ("throw new Exception('why');", "Status: 500 Internal Server Error\n"),
         ("this is not PHP", "PHP Parse error:"),
         ("ini_set('memory_limit', '4M'); str_repeat('x', 1 << 30);", "Allowed memory size of 4194304 bytes exhausted"),
         ("set_time_limit(1); for (;;);", "Maximum execution time of 1 second exceeded"),
-        ("ini_set('display_errors', 1); echo $nothing;", "<b>Warning</b>"),
+        ("ini_set('display_errors', 1); trigger_error('odd', E_USER_WARNING);", "<b>Warning</b>"),
         ("ini_set('error_log', '{dir}/tmp/log'); error_log('one');", "stderr: <>"),
         ("ini_set('error_log', '{dir}/missing/log'); error_log('one');", "stderr: <PHP message: one>"),
         ("register_shutdown_function(fn () => print('after')); undefined();", "<after>"),

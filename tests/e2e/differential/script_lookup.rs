@@ -4,7 +4,7 @@ use std::os::unix::fs::symlink;
 
 use testbed::{Server, ServerBuilder};
 
-use super::{Twins, each, get};
+use super::{Twins, each, get, since};
 
 /// Prints `SCRIPT_NAME|PATH_INFO|PHP_SELF|`, and then every variable that the lookup may touch.
 const REPORT: &str = r"
@@ -70,8 +70,7 @@ fn apache_conventions() {
         ("proxy:fcgi://h:9{root}/a.php", "/a.php", &[], "</a.php|none|/a.php|"),
         ("PROXY:FCGI://h{root}/a.php?q=1", "/a.php", &[], "\nSCRIPT_FILENAME={root}/a.php\n"),
         ("proxy:balancer://pool{root}/a.php/x", "/a.php/x", &[], "</a.php|/x|/a.php/x|"),
-        ("proxy:fcgi://h:9{root}/a.php/x%20y?q=1", "/a.php/x y", &[], "</a.php|/x"),
-        ("proxy:fcgi://h:9{root}/a.php/x%20y", "/a.php/x%20y", &[], "</a.php|/x"),
+        ("proxy:fcgi://h:9{root}/a.php/x?q=1", "/a.php/x", &[], "</a.php|/x|"),
         ("proxy:fcgi://h:9{root}/a.php/x+y", "/a.php/x+y", &[], "</a.php|/x+y|"),
         ("proxy:fcgi://h:9{root}/a.php/x", "/a.php", &["PATH_INFO=/x"], "</a.php|/x|/a.php/x|"),
         ("proxy:fcgi://h:9{root}/a.php/x", "/a.php", &["PATH_INFO=/other"], "|/x|"),
@@ -93,6 +92,38 @@ fn apache_conventions() {
         ("{root}/a.php", "/a.php", &["PATH_INFO=/x", "REDIRECT_URL=/pretty"], "</a.php|none|/a.php|"),
     ];
     check(&Twins::start(site), rows);
+}
+
+#[test]
+fn apaches_encoded_paths_are_decoded_as_far_as_this_version_goes() {
+    const ENCODED: &str = "proxy:fcgi://h:9{root}/a.php/x%20y+%2541";
+    let rows: &[Row] = &[
+        (
+            ENCODED,
+            "/a.php/x y+%41",
+            &[],
+            since("8.3", "</a.php|/x y+%41|", since("8.2", "</a.php|/x%20y", "</a.php/x y")),
+        ),
+        (ENCODED, "/a.php/x%20y+%2541", &[], since("8.3", "</a.php|/x y+%41|", "</a.php|/x%20y")),
+        (ENCODED, "/other", &[], "</other|/x"),
+        (ENCODED, "/a.php", &["PATH_INFO=/other"], "|/x%20y+%2541|"),
+        ("proxy:fcgi://h:9{root}/sub/b%20c.php", "/sub/b c.php", &[], "Status: 404"),
+    ];
+    check(&Twins::start(site), rows);
+}
+
+#[test]
+fn a_setting_has_apaches_paths_decoded_as_a_whole() {
+    testbed::needs_php!("8.5");
+    let rows: &[Row] = &[
+        ("proxy:fcgi://h:9{root}/sub/b%20c.php", "/sub/b c.php", &[], "\n{root}/sub/b c.php>"),
+        ("proxy:fcgi://h:9{root}/sub/b%20c.php/x%2541", "/sub/b c.php/x%41", &[], "</sub/b c.php|/x%41|"),
+        ("proxy:fcgi://h:9{root}/a.php/x%2541", "/a.php/xA", &[], "</a.php/xA|/x%41|"),
+        ("proxy:fcgi://h:9{root}/a.php%3Fx?q=1", "/a.php", &[], "Status: 404"),
+        ("proxy:fcgi://h:9{root}/sub/%2E%2E/a.php", "/a.php", &[], "Status: 404"),
+        ("{root}/sub/b%20c.php", "/sub/b c.php", &[], "Status: 404"),
+    ];
+    check(&Twins::start(|base| site(base).pool("php_admin_flag[fastcgi.script_path_encoded] = off")), rows);
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use testbed::needs_root;
 
-use super::{Twins, each, run};
+use super::{Twins, and_since, each, run, since};
 
 const DYNAMIC: &str = "pm = dynamic\npm.max_children = 10\npm.min_spare_servers = 2\npm.max_spare_servers = 7";
 
@@ -79,15 +79,12 @@ fn pool_values() {
         ("listen = 127.0.0.1:9\nlisten.allowed_clients = 127.0.0.1,::1", "listen.allowed_clients = 127.0.0.1,::1"),
         ("process.priority = 20\nprocess.dumpable = yes", "process.priority = 20\nprocess.dumpable = yes"),
         (DYNAMIC, "pm.start_servers = 4"),
-        ("pm.max_spawn_rate = 0", "pm.max_spawn_rate = 0"),
         ("pm = ondemand\npm.process_idle_timeout = 1m", "pm.process_idle_timeout = 60"),
         ("pm.status_path = '/a-b_c.~/1'", "pm.status_path = /a-b_c.~/1"),
-        ("pm.status_path = /status\npm.status_listen = {dir}/status.sock", "pm.status_listen = {dir}/status.sock"),
         ("ping.path = /ping", "ping.response = pong"),
         ("ping.path = /ping\nping.response = alive", "ping.response = alive"),
         ("access.log = {dir}/access.log", "access.format = %R - %u %t \"%m %r\" %s"),
-        ("access.log = {dir}/access.log\naccess.format = \"%{milli}d %{A}e\"", "access.format = %{milli}d %{A}e"),
-        ("access.suppress_path[] = /a\naccess.suppress_path[] = /b", "access.suppress_path[] = /a"),
+        ("access.log = {dir}/access.log\naccess.format = \"%{mili}d %{A}e\"", "access.format = %{mili}d %{A}e"),
         (
             "slowlog = {dir}/slow\nrequest_slowlog_timeout = 2\nrequest_slowlog_trace_depth = 5",
             "request_slowlog_trace_depth = 5",
@@ -98,7 +95,14 @@ fn pool_values() {
         ("catch_workers_output = yes\ndecorate_workers_output = no", "decorate_workers_output = no"),
         ("security.limit_extensions = .php .html", "security.limit_extensions = .php .html"),
     ];
-    each(&rows, |(lines, expected)| Twins::new(|base| base.pool(lines)).load_alike(&["-n"], expected));
+    let later = [
+        ("pm.max_spawn_rate = 0", "pm.max_spawn_rate = 0"),
+        ("pm.status_path = /status\npm.status_listen = {dir}/status.sock", "pm.status_listen = {dir}/status.sock"),
+        ("access.suppress_path[] = /a\naccess.suppress_path[] = /b", "access.suppress_path[] = /a"),
+    ];
+    each(&and_since(&rows, "8.2", &later), |(lines, expected)| {
+        Twins::new(|base| base.pool(lines)).load_alike(&["-n"], expected)
+    });
 }
 
 #[test]
@@ -129,13 +133,18 @@ fn pool_refusals() {
         ),
         ("ping.path = ping", "[pool www] the ping path 'ping' must start with a '/'"),
         ("ping.path = /", "[pool www] the ping path '/' is not long enough"),
-        ("ping.path = /a%b", "the ping path '/a%b' must contain only the following characters '[alphanum]/_-.~'"),
+        (
+            "ping.path = /a%b",
+            since(
+                "8.0",
+                "the ping path '/a%b' must contain only the following characters '[alphanum]/_-.~'",
+                "the ping path '/a%b' must contain",
+            ),
+        ),
         ("ping.path = /ping\nping.response =", "[pool www] the ping response page '' is not long enough"),
         ("access.log = {dir}/a\naccess.format = %z", "[pool www] wrong format for access.format '%z'"),
         ("access.log = {dir}/a\naccess.format = %{hours}d", "[pool www] wrong format for access.format '%{hours}d'"),
         ("access.log = {dir}/missing/a", "failed to open access log ({dir}/missing/a): No such file or directory (2)"),
-        ("access.suppress_path[a] = /a", "Keys provided to field 'access.suppress_path' are ignored"),
-        ("access.suppress_path[] = a", "Values provided to field 'access.suppress_path' must begin with '/'"),
         (
             "request_slowlog_timeout = 1",
             "[pool www] 'slowlog' must be specified for use with 'request_slowlog_timeout'",
@@ -156,7 +165,13 @@ fn pool_refusals() {
             "the chdir path '/usr' within the chroot path '{dir}' ('{dir}//usr') does not exist",
         ),
     ];
-    each(&rows, |(lines, message)| Twins::new(|base| base.pool(lines)).refuse_alike(message));
+    let later = [
+        ("access.suppress_path[a] = /a", "Keys provided to field 'access.suppress_path' are ignored"),
+        ("access.suppress_path[] = a", "Values provided to field 'access.suppress_path' must begin with '/'"),
+    ];
+    each(&and_since(&rows, "8.2", &later), |(lines, message)| {
+        Twins::new(|base| base.pool(lines)).refuse_alike(message)
+    });
     Twins::new(|base| base.ini(""))
         .refuse_alike("No pool defined. at least one pool section must be specified in config file");
 }
@@ -175,8 +190,8 @@ fn dynamic_pool_refusals() {
             "pm.start_servers = 8",
             "pm.start_servers(8) must not be less than pm.min_spare_servers(2) and not greater than pm.max_spare_servers(7)",
         ),
-        ("pm.max_spawn_rate = 0", "pm.max_spawn_rate must be a positive value"),
     ];
+    let rows = and_since(&rows, "8.1", &[("pm.max_spawn_rate = 0", "pm.max_spawn_rate must be a positive value")]);
     each(&rows, |(lines, message)| {
         Twins::new(|base| base.pool(DYNAMIC).pool(lines)).refuse_alike(&format!("ALERT: [pool www] {message}"));
     });
@@ -207,5 +222,12 @@ fn unknown_users_and_groups_are_refused() {
         ("user = no-such-user", "[pool www] cannot get uid for user 'no-such-user'"),
         ("group = no-such-group", "[pool www] cannot get gid for group 'no-such-group'"),
     ];
-    each(&rows, |(lines, message)| Twins::new(|base| base.pool(lines)).refuse_alike(message));
+    each(&rows, |(lines, message)| {
+        let twins = Twins::new(|base| base.pool(lines));
+        if testbed::php_is_at_least("8.2") {
+            twins.refuse_alike(message);
+        } else {
+            twins.differ("`-t` with an unknown user or group", [message, "exit 0"], |setup| run(setup, &["-n", "-t"]));
+        }
+    });
 }

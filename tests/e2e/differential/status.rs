@@ -1,6 +1,6 @@
 //! The status page in each format, ping and `fpm_get_status()`.
 
-use testbed::{Server, ServerBuilder, until};
+use testbed::{Server, ServerBuilder, needs_php, until};
 
 use super::{Twins, each, get, php, request, show};
 
@@ -36,6 +36,7 @@ fn after_one_request() -> Twins<Server> {
 
 #[test]
 fn each_format_has_the_same_layout() {
+    needs_php!("8.1");
     let rows = [
         ("", "\naccepted conn:        #\n"),
         ("full", "\nrequest URI:          /a.php?x="),
@@ -61,6 +62,7 @@ fn each_format_has_the_same_layout() {
 
 #[test]
 fn the_numbers_agree() {
+    needs_php!("8.0");
     let twins = after_one_request();
     twins.agree(r#""requests":1,"request method":"POST","request uri":"/a.php?x=<a>&y=\"b/c\"","content length":4,"user":"user""#, |server| {
         page(server, "", &[]);
@@ -85,6 +87,12 @@ fn the_pools_own_listener_serves_the_page_too() {
         format!("{:?}", [accepted(), server.get("/ping").ok().len() as u64 - 4 + accepted()])
     });
     twins.agree("process manager:      static\n", |server| layout(&get(server, "/status", &["SCRIPT_FILENAME="])));
+    each(
+        &[("json", "\"slow requests\":#"), ("xml", "<slow-requests>#"), ("html", "<th>slow requests")],
+        |(query, expected)| {
+            twins.agree(expected, |server| layout(&get(server, &format!("/status?{query}"), &[])));
+        },
+    );
     each(&["/status/", "/Status", "/statusx"], |target| twins.agree("Status: 404", |server| get(server, target, &[])));
 }
 
@@ -106,6 +114,7 @@ fn ping() {
 
 #[test]
 fn the_status_listener_runs_no_script() {
+    needs_php!("8.0");
     after_one_request().differ("`pm.status_listen`", ["status 404", "status 200"], |server| {
         format!("status {}", server.request("/a.php").send_to(&server.socket("status.sock")).unwrap().status)
     });
@@ -113,6 +122,7 @@ fn the_status_listener_runs_no_script() {
 
 #[test]
 fn the_listen_queue_is_counted_on_unix_sockets() {
+    needs_php!("8.0");
     let hold = "touch('{dir}/tmp/began'); while (!file_exists('{dir}/go')) usleep(2000);";
     let twins = Twins::start(|base| pages(base).pool("pm.status_listen = {dir}/status.sock").script("hold.php", hold));
     twins.differ("`listen queue`", ["2 waiting", "0 waiting"], |server| {

@@ -50,11 +50,11 @@ fn server_variables() {
 #[test]
 fn env_and_argv_follow_php_ini() {
     let twins = Twins::start(|base| base.flags(&["-n", "-d", "register_argc_argv=1"]).pool("env[FROM_POOL] = pool"));
-    twins.agree("[A] => 1", php("print_r($_ENV);", &["A=1", "HTTP_PROXY=evil"]));
     twins.agree(
-        r#"<[["a","b"],2]>"#,
-        php("echo json_encode([$_SERVER['argv'], $_SERVER['argc']]);", &["QUERY_STRING=a+b"]),
+        "[A] => 1",
+        php("unset($_ENV['REQUEST_TIME'], $_ENV['REQUEST_TIME_FLOAT']); print_r($_ENV);", &["A=1", "HTTP_PROXY=evil"]),
     );
+    twins.agree("a,b 2>", php("echo implode(',', $_SERVER['argv']), ' ', $_SERVER['argc'];", &["QUERY_STRING=a+b"]));
 }
 
 #[test]
@@ -66,7 +66,7 @@ fn authentication() {
         ("Digest username=\"a\"", r#"{"PHP_AUTH_DIGEST":"username=\"a\""}"#),
         ("Bearer token", "<[]>"),
     ];
-    let code = "echo json_encode(array_filter($_SERVER, fn ($name) => str_contains($name, 'PHP_AUTH'), ARRAY_FILTER_USE_KEY));";
+    let code = "echo json_encode(array_filter($_SERVER, fn ($name) => strpos($name, 'PHP_AUTH') === 0, ARRAY_FILTER_USE_KEY));";
     let twins = Twins::start(|base| base);
     each(&rows, |(header, expected)| twins.agree(expected, php(code, &[&format!("HTTP_AUTHORIZATION={header}")])));
     twins.agree("<[]>", php(code, &[]));

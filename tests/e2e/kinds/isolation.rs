@@ -139,6 +139,7 @@ fn code_between_requests_adds_nothing_to_a_reply() {
 
 #[test]
 fn compression_is_decided_for_each_request() {
+    testbed::needs_extension!(crate::binary(), "zlib");
     let is_zipped = |server: &Server, code: &str, accepted: &str| {
         let reply = server.send(&server.code(&format!("{code} echo 'text';")).param("HTTP_ACCEPT_ENCODING", accepted));
         let zipped = reply.header("Content-Encoding") == Some("gzip");

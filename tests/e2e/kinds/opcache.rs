@@ -33,15 +33,22 @@ fn wait_until_cached(server: &Server, restarts: u64) {
 }
 
 #[test]
-fn a_reset_from_any_pool_takes_effect_and_apcu_stays() {
+fn a_reset_from_any_pool_takes_effect() {
     let server = sharing("").start();
-    plain(&server, "apcu_store('kept', 'value');").ok();
     plain(&server, "opcache_reset();").ok();
     wait_until_cached(&server, 1);
     assert_eq!(server.eval("echo opcache_reset();").ok(), "1");
     wait_until_cached(&server, 2);
     plain(&server, "fpm_task_wait(fpm_task('tasks', 'opcache_reset();'), 30);").ok();
     wait_until_cached(&server, 3);
+}
+
+#[test]
+fn apcu_outlasts_a_reset() {
+    testbed::needs_extension!(crate::binary(), "apcu");
+    let server = sharing("").start();
+    plain(&server, "apcu_store('kept', 'value'); opcache_reset();").ok();
+    wait_until_cached(&server, 1);
     assert_eq!(server.eval("echo apcu_fetch('kept');").ok(), "value");
 }
 
