@@ -5,7 +5,7 @@
 struct frame {
 	const void *caller;
 	/* Where the text is; still to be read with care. */
-	struct text function, file;
+	struct text class, function, file;
 	uint32_t line;
 };
 
@@ -35,6 +35,10 @@ bool shim_read_frame(const zend_execute_data *address, struct frame *frame)
 		return true;
 	}
 	if (!PEEK(&data.func->common, function.common) || !locate(function.common.function_name, &frame->function)) {
+		return false;
+	}
+	const zend_string *class = NULL;
+	if (function.common.scope && (!PEEK(&function.common.scope->name, class) || !locate(class, &frame->class))) {
 		return false;
 	}
 	if (!ZEND_USER_CODE(function.type)) {

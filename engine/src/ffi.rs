@@ -178,6 +178,7 @@ pub enum Role {
 #[repr(C)]
 pub struct Frame {
     pub caller: usize,
+    pub class: RawText,
     pub function: RawText,
     pub file: RawText,
     pub line: u32,

@@ -54,7 +54,7 @@ use self::poller::Poller;
 use self::pool::{Cause, Closing, Detail, Pool};
 use crate::config::{Config, Level};
 use crate::log::Logs;
-use crate::status::{Overview, table};
+use crate::status::{Overview, ReloadHistory, table};
 use crate::sys::signal::Signal;
 use crate::sys::time::Moment;
 use crate::sys::{self, Context};
@@ -77,8 +77,7 @@ struct Master {
     on_ready: Option<OnReady>,
     start_error: Option<StartError>,
     started: Moment,
-    reloads_succeeded: u64,
-    reloads_failed: u64,
+    reload_history: ReloadHistory,
 }
 
 /// Runs the master until it has stopped, and gives its exit code.
@@ -133,8 +132,7 @@ impl Master {
             on_ready: Some(on_ready),
             start_error: None,
             started: ctx.now,
-            reloads_succeeded: 0,
-            reloads_failed: 0,
+            reload_history: ReloadHistory::default(),
             ctx,
         }
     }
@@ -295,6 +293,9 @@ impl Master {
                 let (is_for_all, selected, mut count) = (pool.is_none(), self.select(pool)?, 0);
                 let is_selected = |pool: &Pool| is_for_all || selected.contains(&pool.id());
                 self.fleet.pools.change_where(is_selected, |pool| count += pool.trace(client, &mut self.ctx));
+                if count == 0 {
+                    return Ok(Some(queries::no_trace(self.succession.as_ref().map(Succession::old_master))));
+                }
                 self.control.await_traces(client, count, &self.ctx);
             }
             Command::Reload { pool: Some(name), .. } => self.request_reload(Scope::Pool(name), Some(client)),
@@ -325,8 +326,8 @@ impl Master {
             pid: std::process::id() as i32,
             started: self.started.wall_time(),
             phase: self.phase.for_status(),
-            reloads_succeeded: self.reloads_succeeded,
-            reloads_failed: self.reloads_failed,
+            reloads: self.reload_history.clone(),
+            old_master: self.succession.as_ref().map(Succession::old_master),
             dropped_log_lines: self.ctx.logs.dropped_lines(),
         }
     }
@@ -379,7 +380,7 @@ impl Master {
             Scope::Pool(name) => format!("reloaded pool {name}\n"),
             _ => "reloaded\n".into(),
         };
-        self.reloads_succeeded += 1;
+        self.reload_history.note_success(scope.pool());
         self.control.answer_all(clients, &Answer::success(text), &self.ctx);
     }
 
@@ -407,7 +408,7 @@ impl Master {
         }
         error.log(&mut self.ctx.logs);
         self.ctx.logs.say(Level::Error, "reload failed, and the previous configuration keeps serving");
-        self.reloads_failed += 1;
+        self.reload_history.note_failure(scope.pool(), error.to_string(), self.ctx.now.wall_time());
         self.notifier.ready("Reload failed, and the previous configuration keeps serving");
         self.control.answer_all(clients, &Answer::failure(error.to_string()), &self.ctx);
     }

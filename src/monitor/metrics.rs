@@ -8,7 +8,7 @@ use crate::status::{BUCKET_BOUNDS, ExitReason, Histogram, Overview, PoolSnapshot
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// A little more than the samples of a pool with a short name.
-const BYTES_PER_POOL: usize = 5 * 1024;
+const BYTES_PER_POOL: usize = 7 * 1024;
 
 pub fn render(overview: &Overview) -> String {
     let mut page = Exposition {
@@ -39,8 +39,8 @@ impl Exposition<'_> {
             "fpm_reloads_total",
             "Reloads, by outcome.",
             &[
-                (r#"{outcome="succeeded"}"#, overview.reloads_succeeded),
-                (r#"{outcome="failed"}"#, overview.reloads_failed),
+                (r#"{outcome="succeeded"}"#, overview.reloads.succeeded),
+                (r#"{outcome="failed"}"#, overview.reloads.failed),
             ],
         );
         self.global(
@@ -63,7 +63,7 @@ impl Exposition<'_> {
             Some([pool.active() as u64, pool.idle() as u64])
         });
         self.single("fpm_workers_max_reached_total", "Times that the pool needed more than pm.max_children.", |pool| {
-            Some(pool.max_children_reached)
+            Some(pool.limit_reached)
         });
         self.single("fpm_workers_memory_bytes", "Private resident memory of all the pool's workers.", |pool| {
             Some(pool.private_memory())

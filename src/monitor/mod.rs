@@ -7,7 +7,7 @@ mod tests;
 
 use std::fmt::Write;
 
-use crate::log::line::escape::Escape;
+use crate::log::line::escape::{Escape, tame_json};
 use crate::status::report::{Audience, Report};
 use crate::status::{Overview, Phase};
 
@@ -75,7 +75,7 @@ impl Request {
                 ..Response::ok("text/html; charset=utf-8", live::PAGE.html.clone())
             },
             (Route::Report, Some(overview)) => match serde_json::to_string(&Report::new(overview, Audience::Monitor)) {
-                Ok(report) => Response::ok("application/json", report),
+                Ok(report) => Response::ok("application/json", tame_json(report)),
                 Err(error) => Response::plain("500 Internal Server Error", &error.to_string()),
             },
             (Route::Metrics, Some(overview)) => Response::ok(metrics::CONTENT_TYPE, metrics::render(overview)),

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::claim::{AvailabilityWord, RequestWord};
 use crate::fastcgi::Failure;
 use crate::shareable;
-use crate::status::{BUCKET_BOUNDS, Histogram, Stage, Totals};
+use crate::status::{BUCKET_BOUNDS, Histogram, Stage, Totals, excerpt};
 use crate::sys::time::{CpuTime, Moment};
 
 /// How far the reply on the worker's current connection has come.
@@ -67,7 +67,10 @@ shareable! {
         running_time: Tally,
         pub method: Text<2>,
         pub user: Text<4>,
+        /// `SCRIPT_NAME`, which is what php-fpm calls the request's URI.
         pub uri: Text<16>,
+        /// `REQUEST_URI` up to its query.
+        pub path: Text<32>,
         pub script: Text<32>,
         pub query: Text<64>,
     }
@@ -181,6 +184,12 @@ impl Scoreboard {
         if query.is_empty() { self.uri.get() } else { [self.uri.get(), query].join(&b'?') }
     }
 
+    /// What the client asked for, to be shown to people.
+    pub fn shown_path(&self) -> String {
+        let path = self.path.shown();
+        excerpt::path_of(&if path.is_empty() { self.uri.shown() } else { path }).into()
+    }
+
     pub fn count(&self, status: u16, waited: Duration, ran: Duration) {
         add(&self.replies[class_of(status)], 1);
         self.waiting.count(waited);
@@ -188,8 +197,12 @@ impl Scoreboard {
         self.outcome.store(COUNTED, Relaxed);
     }
 
+    pub fn add_replies_to(&self, replies: &mut [u64; 5]) {
+        accumulate(replies, &self.replies);
+    }
+
     pub fn add_to(&self, totals: &mut Totals) {
-        accumulate(&mut totals.replies, &self.replies);
+        self.add_replies_to(&mut totals.replies);
         self.waiting.add_to(&mut totals.waiting);
         self.running_time.add_to(&mut totals.running);
     }
@@ -281,15 +294,17 @@ impl Tally {
 shareable! {
     /// Up to `8 * WORDS - 1` bytes, the lengths that php-fpm keeps.
     pub struct Text<const WORDS: usize> {
+        /// Before the cut.
         length: AtomicU64,
         words: [AtomicU64; WORDS],
     }
 }
 
 impl<const WORDS: usize> Text<WORDS> {
+    const CAPACITY: usize = 8 * WORDS - 1;
+
     pub fn set(&self, bytes: &[u8]) {
-        let bytes = &bytes[..bytes.len().min(8 * WORDS - 1)];
-        let (whole, rest) = bytes.as_chunks();
+        let (whole, rest) = bytes[..bytes.len().min(Self::CAPACITY)].as_chunks();
         for (word, chunk) in self.words.iter().zip(whole) {
             word.store(u64::from_le_bytes(*chunk), Relaxed);
         }
@@ -298,12 +313,17 @@ impl<const WORDS: usize> Text<WORDS> {
     }
 
     pub fn get(&self) -> Vec<u8> {
-        let length = self.length.load(Acquire) as usize;
+        let length = Self::CAPACITY.min(self.length.load(Acquire) as usize);
         self.words.iter().flat_map(|word| word.load(Relaxed).to_le_bytes()).take(length).collect()
     }
 
     pub fn lossy(&self) -> String {
         String::from_utf8_lossy(&self.get()).into_owned()
+    }
+
+    /// With an ellipsis if it was cut.
+    pub fn shown(&self) -> String {
+        if self.length.load(Relaxed) > Self::CAPACITY as u64 { excerpt::of_cut(&self.get()) } else { self.lossy() }
     }
 }
 
@@ -319,6 +339,7 @@ mod tests {
         for length in (0..text.len()).rev() {
             scoreboard.method.set(&text[..length]);
             assert_eq!(scoreboard.method.get(), text[..length.min(15)]);
+            assert_eq!(scoreboard.method.shown().ends_with('…'), length > 15);
         }
     }
 

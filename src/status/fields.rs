@@ -48,7 +48,7 @@ pub(super) fn pool_fields(pool: &PoolSnapshot) -> Fields<'_> {
         ("accepted-conn", count(pool.accepted)),
         ("listen-queue", count(pool.queue)),
         ("max-listen-queue", count(pool.max_queue)),
-        ("listen-queue-len", count(pool.backlog)),
+        ("listen-queue-len", count(pool.queue_capacity)),
         ("idle-processes", count(pool.idle())),
         ("active-processes", count(pool.active())),
         ("total-processes", count(pool.workers.len())),
@@ -101,7 +101,7 @@ fn state(stage: Stage) -> &'static str {
 
 impl WorkerSnapshot {
     /// The URI with its query string.
-    pub(super) fn target(&self) -> String {
+    fn target(&self) -> String {
         format!("{}{}{}", or_dash(&self.uri), if self.query.is_empty() { "" } else { "?" }, self.query)
     }
 

@@ -1,11 +1,12 @@
 //! The JSON of `fpm status --json` and the live page. Scripts rely on it: add keys, and never rename one.
 
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use serde::{Serialize, Serializer};
 
 use super::{
-    BUCKET_BOUNDS, ExitReason, Histogram, OpcacheUse, Overview, PoolSnapshot, STATUS_CLASSES, Stage, WorkerSnapshot,
+    BUCKET_BOUNDS, ExitReason, Histogram, OpcacheUse, Overview, PoolSnapshot, Recent, STATUS_CLASSES, Stage,
+    WorkerSnapshot, excerpt,
 };
 use crate::log::line::clock::timestamp;
 
@@ -16,7 +17,8 @@ pub fn json(overview: &Overview) -> serde_json::Value {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Audience {
     Operator,
-    /// Whoever reaches the monitor sees running requests only, without query strings and user names.
+    /// Whoever reaches the monitor sees running requests only, without query strings and user names, and not
+    /// why a reload failed.
     Monitor,
 }
 
@@ -28,9 +30,18 @@ pub struct Report<'a> {
     ready: bool,
     started: f64,
     reloads: Counts<2>,
+    failed_reload: Option<FailedReload<'a>>,
+    old_master: Option<i32>,
     dropped_log_lines: u64,
     bucket_bounds_micros: &'static [u64],
     pools: Vec<Pool<'a>>,
+}
+
+#[derive(Serialize)]
+struct FailedReload<'a> {
+    time: f64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<&'a str>,
 }
 
 #[derive(Serialize)]
@@ -44,11 +55,14 @@ struct Pool<'a> {
     taken: f64,
     max_children: usize,
     busy: usize,
+    draining: usize,
     idle: usize,
     max_busy: usize,
     max_children_reached: u64,
     queue: usize,
     max_queue: usize,
+    queue_capacity: usize,
+    queue_wait_micros: u64,
     requests: u64,
     slow_requests: u64,
     memory_bytes: u64,
@@ -56,6 +70,7 @@ struct Pool<'a> {
     waiting: &'a Histogram,
     running: &'a Histogram,
     exits: Counts<{ ExitReason::ALL.len() }>,
+    recent: Recent,
     opcache: Option<OpcacheUse>,
     workers: Vec<Worker<'a>>,
 }
@@ -75,6 +90,7 @@ struct Worker<'a> {
 struct Request<'a> {
     duration_micros: u64,
     method: &'a str,
+    path: &'a str,
     uri: &'a str,
     script: &'a str,
     content_length: u64,
@@ -101,7 +117,12 @@ impl<'a> Report<'a> {
             phase: overview.phase.name(),
             ready: overview.is_ready(),
             started: epoch_seconds(overview.started),
-            reloads: Counts(["succeeded", "failed"], [overview.reloads_succeeded, overview.reloads_failed]),
+            reloads: Counts(["succeeded", "failed"], [overview.reloads.succeeded, overview.reloads.failed]),
+            failed_reload: overview.reloads.failure.as_ref().map(|failure| FailedReload {
+                time: epoch_seconds(failure.time),
+                reason: (audience == Audience::Operator).then_some(&failure.reason),
+            }),
+            old_master: overview.old_master,
             dropped_log_lines: overview.dropped_log_lines,
             bucket_bounds_micros: &BUCKET_BOUNDS,
             pools: overview.pools.iter().map(|pool| Pool::new(pool, audience)).collect(),
@@ -122,11 +143,14 @@ impl<'a> Pool<'a> {
             taken: epoch_seconds(pool.taken),
             max_children: pool.max_children,
             busy: pool.active(),
+            draining: pool.draining(),
             idle: pool.idle(),
             max_busy: pool.max_active,
-            max_children_reached: pool.max_children_reached,
+            max_children_reached: pool.limit_reached,
             queue: pool.queue,
             max_queue: pool.max_queue,
+            queue_capacity: pool.queue_capacity,
+            queue_wait_micros: micros(pool.queue_wait),
             requests: pool.accepted,
             slow_requests: pool.slow_requests,
             memory_bytes: pool.private_memory(),
@@ -134,6 +158,7 @@ impl<'a> Pool<'a> {
             waiting: &pool.totals.waiting,
             running: &pool.totals.running,
             exits: Counts(ExitReason::ALL.map(ExitReason::name), pool.exits),
+            recent: pool.recent,
             opcache: pool.opcache,
             workers: shown.map(|worker| Worker::new(worker, audience)).collect(),
         }
@@ -143,8 +168,6 @@ impl<'a> Pool<'a> {
 impl<'a> Worker<'a> {
     fn new(worker: &'a WorkerSnapshot, audience: Audience) -> Self {
         let trusted = audience == Audience::Operator;
-        // A web server may be set up to pass the whole request target as the URI.
-        let path = worker.uri.split_once('?').map_or(worker.uri.as_str(), |(path, _)| path);
         Self {
             pid: worker.pid,
             state: worker.stage.name(),
@@ -153,16 +176,22 @@ impl<'a> Worker<'a> {
             requests: worker.requests,
             memory_bytes: worker.private_memory,
             request: (worker.stage != Stage::Idle).then(|| Request {
-                duration_micros: worker.duration.as_micros().try_into().unwrap_or(u64::MAX),
+                duration_micros: micros(worker.duration),
                 method: &worker.method,
-                uri: if trusted { &worker.uri } else { path },
-                script: &worker.script,
+                path: &worker.shown_path,
+                // A web server may be set up to pass the whole request target as the URI.
+                uri: if trusted { &worker.uri } else { excerpt::path_of(&worker.uri) },
+                script: &worker.shown_script,
                 content_length: worker.content_length,
                 query: trusted.then_some(&worker.query),
                 user: trusted.then_some(&worker.user),
             }),
         }
     }
+}
+
+fn micros(span: Duration) -> u64 {
+    span.as_micros().try_into().unwrap_or(u64::MAX)
 }
 
 fn epoch_seconds(time: SystemTime) -> f64 {
@@ -177,10 +206,9 @@ mod tests {
 
     #[test]
     fn the_shape_is_stable() {
-        let histogram =
-            json!({ "buckets": [1, 0, 0, 5, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 2], "sum_micros": 61_000_050 });
+        let histogram = json!({ "buckets": samples::pool().totals.running.buckets, "sum_micros": 61_000_050 });
         let request = json!({
-            "duration_micros": 1_500_000, "method": "POST", "uri": "/a.php", "script": "/srv/a.php",
+            "duration_micros": 1_500_000, "method": "POST", "path": "/cart", "uri": "/a.php", "script": "/srv/a.php",
             "content_length": 12, "query": "x=<\"é&'", "user": "ann",
         });
         let worker = |pid, state, request| {
@@ -192,9 +220,10 @@ mod tests {
         let pool = json!({
             "name": "www", "kind": "php", "mode": "static", "listen": "/run/www.sock", "wedged": null,
             "started": 1_798_877_421.0, "taken": 1_798_877_481.0, "max_children": 2, "busy": 1, "idle": 1,
-            "max_busy": 2, "max_children_reached": 6, "queue": 0, "max_queue": 3, "requests": 9, "slow_requests": 7,
+            "max_busy": 2, "max_children_reached": 8, "queue": 0, "max_queue": 3, "requests": 9, "slow_requests": 7,
             "memory_bytes": 6 << 20, "replies": { "1xx": 0, "2xx": 5, "3xx": 0, "4xx": 1, "5xx": 2 },
-            "waiting": histogram, "running": histogram,
+            "waiting": histogram, "running": histogram, "draining": 0, "queue_capacity": 511, "queue_wait_micros": 0,
+            "recent": { "replies": 4, "failed_replies": 1, "crashes": 1, "timeouts": 0, "longest_queue": 2 },
             "exits": {
                 "idle": 0, "max_requests": 0, "max_memory": 0, "reload": 0, "stop": 0, "timeout": 2, "crash": 1,
                 "ended": 0,
@@ -205,6 +234,7 @@ mod tests {
         let expected = json!({
             "version": env!("CARGO_PKG_VERSION"), "pid": 70, "phase": "serving", "ready": true,
             "started": 1_798_877_421.0, "reloads": { "succeeded": 2, "failed": 1 }, "dropped_log_lines": 3,
+            "failed_reload": { "time": 1_798_877_421.0, "reason": "no good" }, "old_master": null,
             "bucket_bounds_micros": super::BUCKET_BOUNDS, "pools": [pool],
         });
         assert_eq!(super::json(&samples::overview(vec![samples::pool()])), expected);

@@ -8,12 +8,15 @@ use super::*;
 use crate::log::line::tests::moment;
 
 pub fn overview(pools: Vec<PoolSnapshot>) -> Overview {
+    let mut reloads = ReloadHistory::default();
+    reloads.note_failure(None, "no good".into(), moment());
+    (0..2).for_each(|_| reloads.note_success(Some("www")));
     Overview {
         pid: 70,
         started: moment(),
         phase: Phase::Serving,
-        reloads_succeeded: 2,
-        reloads_failed: 1,
+        reloads,
+        old_master: None,
         dropped_log_lines: 3,
         pools,
     }
@@ -34,6 +37,8 @@ pub fn pool() -> PoolSnapshot {
         content_length: 0,
         user: String::new(),
         script: String::new(),
+        shown_path: String::new(),
+        shown_script: String::new(),
         last_cpu_percent: 12.5,
         last_memory: 2 << 20,
         private_memory: 3 << 20,
@@ -48,9 +53,12 @@ pub fn pool() -> PoolSnapshot {
         content_length: 12,
         user: "ann".into(),
         script: "/srv/a.php".into(),
+        shown_path: "/cart".into(),
+        shown_script: "/srv/a.php".into(),
         ..idle.clone()
     };
-    let histogram = Histogram { buckets: [1, 0, 0, 5, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 2], sum_micros: 61_000_050 };
+    let mut histogram = Histogram { sum_micros: 61_000_050, ..Histogram::default() };
+    (histogram.buckets[0], histogram.buckets[4], histogram.buckets[BUCKET_BOUNDS.len()]) = (1, 5, 2);
     PoolSnapshot {
         name: "www".into(),
         kind: "php".into(),
@@ -62,14 +70,17 @@ pub fn pool() -> PoolSnapshot {
         accepted: 9,
         queue: 0,
         max_queue: 3,
-        backlog: 511,
+        queue_capacity: 511,
+        queue_wait: Duration::ZERO,
         max_active: 2,
         max_children_reached: 6,
+        limit_reached: 8,
         slow_requests: 7,
         memory_peak: None,
         wedged: None,
         totals: Totals { replies: [0, 5, 0, 1, 2], waiting: histogram, running: histogram },
         exits: [0, 0, 0, 0, 0, 2, 1, 0],
+        recent: Recent { replies: 4, failed_replies: 1, crashes: 1, timeouts: 0, longest_queue: 2 },
         opcache: Some(OpcacheUse { used_bytes: 10, free_bytes: 20, wasted_bytes: 30, scripts: 4, hits: 5, misses: 6 }),
         workers: vec![busy, idle],
     }
@@ -78,18 +89,19 @@ pub fn pool() -> PoolSnapshot {
 prop_compose! {
     /// What a worker that writes nonsense into its shared memory could make of [`pool`].
     pub fn corrupt_pool()(
-        text in r#"(?s)[\x00-\xff\u{ffff}😀<>&"\\\n]{0,24}"#,
+        text in r#"(?s)[\x00-\xff\u{ffff}\u{202e}😀<>&"\\\n]{0,24}"#,
         number in prop_oneof![Just(u64::MAX), any::<u64>()],
         cpu in prop_oneof![Just(f64::NAN), Just(f64::INFINITY), any::<f64>()],
         seconds: i64,
     ) -> PoolSnapshot {
         let distance = Duration::from_secs(seconds.unsigned_abs());
         let mut pool = PoolSnapshot { name: text.clone(), accepted: number, memory_peak: Some(number), ..pool() };
-        pool.totals.running = Histogram { buckets: [number; 16], sum_micros: number };
+        pool.totals.running = Histogram { buckets: [number; _], sum_micros: number };
         for worker in &mut pool.workers {
             for field in [&mut worker.method, &mut worker.uri, &mut worker.query, &mut worker.user, &mut worker.script] {
                 field.clone_from(&text);
             }
+            (worker.shown_path, worker.shown_script) = (text.clone(), text.clone());
             (worker.requests, worker.last_memory, worker.private_memory) = (number, number, number);
             worker.duration = Duration::from_secs(number);
             worker.last_cpu_percent = cpu;

@@ -4,13 +4,16 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
+use super::ReloadHistory;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Overview {
     pub pid: i32,
     pub started: SystemTime,
     pub phase: Phase,
-    pub reloads_succeeded: u64,
-    pub reloads_failed: u64,
+    pub reloads: ReloadHistory,
+    /// The pid of the master that an upgrade has replaced, while it finishes requests that no pool here shows.
+    pub old_master: Option<i32>,
     pub dropped_log_lines: u64,
     pub pools: Vec<PoolSnapshot>,
 }
@@ -52,9 +55,15 @@ pub struct PoolSnapshot {
     pub accepted: u64,
     pub queue: usize,
     pub max_queue: usize,
-    pub backlog: usize,
+    /// How many could wait, with the descriptors that the master has now.
+    pub queue_capacity: usize,
+    /// How long the first in the queue has waited.
+    pub queue_wait: Duration,
     pub max_active: usize,
+    /// As php-fpm counts it: never in a static pool, and only once until a worker has been started again.
     pub max_children_reached: u64,
+    /// How often requests have begun to wait because of `pm.max_children`.
+    pub limit_reached: u64,
     pub slow_requests: u64,
     /// The highest peak of any request. `None` before PHP 8.4, whose php-fpm has no such field.
     pub memory_peak: Option<u64>,
@@ -63,6 +72,7 @@ pub struct PoolSnapshot {
     pub totals: Totals,
     /// Worker exits since the pool began, indexed by [`ExitReason`].
     pub exits: [u64; ExitReason::ALL.len()],
+    pub recent: Recent,
     pub opcache: Option<OpcacheUse>,
     pub workers: Vec<WorkerSnapshot>,
 }
@@ -76,15 +86,37 @@ impl PoolSnapshot {
         self.workers.len() - self.idle()
     }
 
+    /// The busy workers that take no further request.
+    pub fn draining(&self) -> usize {
+        self.workers.iter().filter(|worker| worker.stage != Stage::Idle && worker.draining).count()
+    }
+
+    /// Draining workers have been replaced, so they take up no place.
+    pub fn is_full(&self) -> bool {
+        self.active() - self.draining() >= self.max_children
+    }
+
     pub fn private_memory(&self) -> u64 {
         self.workers.iter().map(|worker| worker.private_memory).fold(0, u64::saturating_add)
     }
 }
 
+/// What has happened in a pool in the last half minute.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Recent {
+    pub replies: u64,
+    /// Those with a 5xx status.
+    pub failed_replies: u64,
+    pub crashes: u64,
+    pub timeouts: u64,
+    pub longest_queue: usize,
+}
+
 /// Upper bounds of the histogram buckets, in microseconds. One more bucket holds the rest.
-pub const BUCKET_BOUNDS: [u64; 15] = [
-    100, 500, 1_000, 2_500, 5_000, 10_000, 25_000, 50_000, 100_000, 250_000, 500_000, 1_000_000, 2_500_000, 10_000_000,
-    30_000_000,
+pub const BUCKET_BOUNDS: [u64; 31] = [
+    100, 250, 500, 1_000, 2_500, 5_000, 7_500, 10_000, 15_000, 25_000, 35_000, 50_000, 75_000, 100_000, 150_000,
+    250_000, 350_000, 500_000, 750_000, 1_000_000, 1_500_000, 2_000_000, 2_500_000, 3_000_000, 4_000_000, 5_000_000,
+    7_500_000, 10_000_000, 15_000_000, 20_000_000, 30_000_000,
 ];
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -187,6 +219,9 @@ pub struct WorkerSnapshot {
     pub content_length: u64,
     pub user: String,
     pub script: String,
+    /// The path that the client asked for. This and the next are for people, and end in an ellipsis if they were cut.
+    pub shown_path: String,
+    pub shown_script: String,
     pub last_cpu_percent: f64,
     pub last_memory: u64,
     /// Resident memory that is not shared with files or caches.

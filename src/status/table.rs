@@ -7,6 +7,7 @@ use std::time::Duration;
 use self::Align::{Left, Right};
 use super::fields::or_dash;
 use super::{Overview, PoolSnapshot, Stage};
+use crate::log::line::escape::Escape;
 
 #[derive(Clone, Copy)]
 enum Align {
@@ -41,7 +42,7 @@ pub fn pools(overview: &Overview) -> String {
             pool.max_children.to_string(),
             pool.queue.to_string(),
             pool.accepted.to_string(),
-            format!("{:.1} MiB", pool.private_memory() as f64 / f64::from(1 << 20)),
+            size(pool.private_memory()),
             pool.listen.clone().unwrap_or_default(),
             state(pool),
         ]
@@ -57,16 +58,24 @@ pub fn requests(overview: &Overview) -> String {
         return String::new();
     }
     busy.sort_by_key(|(_, worker)| Reverse(worker.duration));
-    let columns =
-        [("POOL", Left), ("PID", Right), ("STATE", Left), ("TIME", Right), ("SCRIPT", Left), ("REQUEST", Left)];
+    let columns = [
+        ("POOL", Left),
+        ("PID", Right),
+        ("STATE", Left),
+        ("TIME", Right),
+        ("MEMORY", Right),
+        ("SCRIPT", Left),
+        ("REQUEST", Left),
+    ];
     let rows = busy.iter().map(|(pool, worker)| {
         [
             pool.name.clone(),
             worker.pid.to_string(),
             format!("{}{}", worker.stage.name(), if worker.draining { ", draining" } else { "" }),
             elapsed(worker.duration),
-            worker.script.clone(),
-            format!("{} {}", or_dash(&worker.method), worker.target()),
+            size(worker.private_memory),
+            worker.shown_script.clone(),
+            format!("{} {}", or_dash(&worker.method), or_dash(&worker.shown_path)),
         ]
     });
     render(columns, rows)
@@ -76,9 +85,13 @@ fn state(pool: &PoolSnapshot) -> String {
     match &pool.wedged {
         Some(reason) => format!("wedged: {reason}"),
         None if pool.queue > 0 => "queueing".to_owned(),
-        None if pool.active() >= pool.max_children => "full".to_owned(),
+        None if pool.is_full() => "full".to_owned(),
         None => "ok".to_owned(),
     }
+}
+
+pub fn size(bytes: u64) -> String {
+    format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20))
 }
 
 fn elapsed(time: Duration) -> String {
@@ -86,7 +99,7 @@ fn elapsed(time: Duration) -> String {
 }
 
 fn render<const N: usize>(columns: [(&str, Align); N], rows: impl Iterator<Item = [String; N]>) -> String {
-    let printable = rows.map(|row| row.map(|cell| or_dash(&cell.replace(char::is_control, "")).to_owned()));
+    let printable = rows.map(|row| row.map(|cell| or_dash(&Escape::Text.apply(&cell)).to_owned()));
     let rows: Vec<_> = [columns.map(|(title, _)| title.to_owned())].into_iter().chain(printable).collect();
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count().min(WIDEST_COLUMN)).max();
     let widths: [usize; N] = std::array::from_fn(|column| width(column).unwrap_or(0));
@@ -127,11 +140,11 @@ api        php   static     1     1    2    120         9  6.0 MiB  /run/www.soc
     fn running_requests_come_oldest_first_without_control_characters() {
         let mut young = samples::pool();
         young.workers[0].duration = Duration::from_millis(20);
-        young.workers[0].query = "a\n\x1b[2J".into();
+        young.workers[0].shown_path = "/a\n\x1b[2J\u{202e}".into();
         let expected = "\
-POOL  PID  STATE     TIME  SCRIPT      REQUEST
-www    71  running  1.5 s  /srv/a.php  POST /a.php?x=<\"é&'
-www    71  running  20 ms  /srv/a.php  POST /a.php?a[2J
+POOL  PID  STATE     TIME   MEMORY  SCRIPT      REQUEST
+www    71  running  1.5 s  3.0 MiB  /srv/a.php  POST /cart
+www    71  running  20 ms  3.0 MiB  /srv/a.php  POST /a\\x0a\\x1b[2J\\xe2\\x80\\xae
 ";
         assert_eq!(requests(&samples::overview(vec![young, samples::pool()])), expected);
         assert_eq!(requests(&samples::overview(vec![])), "");

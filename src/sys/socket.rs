@@ -190,21 +190,3 @@ const CLOSED: i16 = libc::POLLHUP;
 pub fn is_shut_down(socket: impl AsFd) -> bool {
     super::fd::wait(socket, super::fd::PollFlags::from_bits_retain(CLOSED), Some(Duration::ZERO))
 }
-
-/// The backlog that the kernel really gave a TCP listener.
-#[cfg(target_os = "linux")]
-pub fn tcp_backlog(listener: impl AsFd) -> Option<usize> {
-    // SAFETY: all zeroes are a valid `tcp_info`, and the kernel writes no more than the length given.
-    unsafe {
-        let mut info: libc::tcp_info = std::mem::zeroed();
-        let mut length = size_of_val(&info) as libc::socklen_t;
-        let fd = listener.as_fd().as_raw_fd();
-        let result = libc::getsockopt(fd, libc::IPPROTO_TCP, libc::TCP_INFO, (&raw mut info).cast(), &mut length);
-        (result == 0).then_some(info.tcpi_sacked as usize)
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-pub fn tcp_backlog(_listener: impl AsFd) -> Option<usize> {
-    None
-}

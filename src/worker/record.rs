@@ -68,6 +68,8 @@ impl Recorder {
         let param = |name: &[u8]| exchange.params.get(name).unwrap_or_default();
         scoreboard.method.set(param(b"REQUEST_METHOD"));
         scoreboard.uri.set(param(b"SCRIPT_NAME"));
+        let target = param(b"REQUEST_URI");
+        scoreboard.path.set(&target[..memchr::memchr(b'?', target).unwrap_or(target.len())]);
         scoreboard.query.set(param(b"QUERY_STRING"));
         scoreboard.script.set(b"");
         scoreboard.user.set(b"");

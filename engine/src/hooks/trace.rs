@@ -19,6 +19,14 @@ fn read_text(text: RawText) -> Option<String> {
     (!text.bytes.is_null() && peek(text.bytes.addr(), &mut bytes)).then(|| String::from_utf8_lossy(&bytes).into_owned())
 }
 
+/// A file that a method includes has that method's class too, and is no method.
+fn read_class(frame: &ffi::Frame) -> Option<String> {
+    let mut class = read_text(frame.class).filter(|_| !frame.function.bytes.is_null())?;
+    // The name of an anonymous class goes on after a NUL, with the place of its definition.
+    class.truncate(class.find('\0').unwrap_or(class.len()));
+    Some(class)
+}
+
 /// As in php-fpm's slowlog, a frame has its function's name and the place it was called from.
 pub fn read_stack(depth: usize) -> (Vec<Frame>, bool) {
     let (mut frames, mut placed) = (Vec::<Frame>::new(), 0);
@@ -27,7 +35,8 @@ pub fn read_stack(depth: usize) -> (Vec<Frame>, bool) {
         if address == 0 || placed >= depth {
             break;
         }
-        let mut raw = ffi::Frame { caller: 0, function: RawText::NONE, file: RawText::NONE, line: 0 };
+        let mut raw =
+            ffi::Frame { caller: 0, class: RawText::NONE, function: RawText::NONE, file: RawText::NONE, line: 0 };
         if !ffi::shim_read_frame(address, &mut raw) {
             return (frames, false);
         }
@@ -38,7 +47,13 @@ pub fn read_stack(depth: usize) -> (Vec<Frame>, bool) {
         }
         let included = (file.is_some() && raw.caller != 0).then(|| "[INCLUDE_OR_EVAL]".into());
         if let Some(function) = read_text(raw.function).or(included).filter(|_| frames.len() < depth) {
-            frames.push(Frame { address: address as u64, function, file: "unknown".into(), line: 0 });
+            frames.push(Frame {
+                address: address as u64,
+                class: read_class(&raw),
+                function,
+                file: "unknown".into(),
+                line: 0,
+            });
         }
         address = raw.caller;
     }

@@ -1,5 +1,28 @@
 //! Makes untrusted bytes fit for one line of a log.
 
+/// Whether it acts on the text around it: a control character, a separator of lines, or a mark of direction.
+fn is_control(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// The same JSON, fit for a terminal: serde escapes no control character above U+001F.
+pub fn tame_json(json: String) -> String {
+    let is_left_raw = |character: char| character > '~' && is_control(character);
+    if !json.contains(is_left_raw) {
+        return json;
+    }
+    let mut out = Vec::with_capacity(json.len());
+    for character in json.chars() {
+        if is_left_raw(character) {
+            append_json_escape(&mut out, character);
+        } else {
+            out.extend_from_slice(character.encode_utf8(&mut [0; 4]).as_bytes());
+        }
+    }
+    String::from_utf8_lossy(&out).into_owned()
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Escape {
     /// Control characters and bytes that are not UTF-8 become `\xNN`.
@@ -55,12 +78,19 @@ impl Escape {
             (Self::Json, Some('"' | '\\')) => out.extend_from_slice(&[b'\\', bytes[0]]),
             (Self::Json, Some('\n')) => out.extend_from_slice(b"\\n"),
             (Self::Json, Some('\t')) => out.extend_from_slice(b"\\t"),
-            (Self::Json, Some(control)) if control.is_control() => append_hex(out, b"\\u00", control as u8),
-            (_, Some(character)) if !character.is_control() => out.extend_from_slice(bytes),
+            (Self::Json, Some(control)) if is_control(control) => append_json_escape(out, control),
+            (_, Some(character)) if !is_control(character) => out.extend_from_slice(bytes),
             _ => bytes.iter().for_each(|&byte| append_hex(out, b"\\x", byte)),
         }
         bytes.len()
     }
+}
+
+/// Every control character fits into one escape.
+fn append_json_escape(out: &mut Vec<u8>, control: char) {
+    let [high, low] = (control as u16).to_be_bytes();
+    append_hex(out, b"\\u", high);
+    append_hex(out, b"", low);
 }
 
 fn append_hex(out: &mut Vec<u8>, prefix: &[u8], byte: u8) {

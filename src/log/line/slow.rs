@@ -6,6 +6,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+use super::escape::tame_json;
 use super::{Escape, Style, clock};
 use crate::config::LogFormat;
 
@@ -13,16 +14,25 @@ use crate::config::LogFormat;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Frame {
     pub address: u64,
+    pub class: Option<String>,
     pub function: String,
     pub file: String,
     pub line: u32,
 }
 
+impl Frame {
+    fn line_with(&self, name: &str) -> String {
+        let file = if self.file.is_empty() { "unknown" } else { &self.file };
+        format!("[{:#018x}] {}() {}:{}", self.address, Escape::Text.apply(name), Escape::Text.apply(file), self.line)
+    }
+}
+
 impl fmt::Display for Frame {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let file = if self.file.is_empty() { "unknown" } else { &self.file };
-        let (function, file) = (Escape::Text.apply(&self.function), Escape::Text.apply(file));
-        write!(f, "[{:#018x}] {function}() {file}:{}", self.address, self.line)
+        match &self.class {
+            Some(class) => f.write_str(&self.line_with(&format!("{class}::{}", self.function))),
+            None => f.write_str(&self.line_with(&self.function)),
+        }
     }
 }
 
@@ -44,7 +54,8 @@ pub fn slow_entry(
             let (pool, script) = (Escape::Text.apply(pool), Escape::Text.apply(script));
             let _ = writeln!(out, " [pool {pool}] pid {pid}\nscript_filename = {script}");
             for frame in frames {
-                let _ = writeln!(out, "{frame}");
+                // Tools read these lines as php-fpm writes them, which is without the class.
+                let _ = writeln!(out, "{}", frame.line_with(&frame.function));
             }
             if !complete {
                 out.extend_from_slice(b"+++ dump failed\n");
@@ -61,7 +72,7 @@ pub fn slow_entry(
                 "frames": frames,
                 "complete": complete,
             });
-            let _ = writeln!(out, "{entry}");
+            let _ = writeln!(out, "{}", tame_json(entry.to_string()));
         }
     }
     out

@@ -99,8 +99,14 @@ fn undecorated_output_passes_into_a_json_log_only_if_it_is_an_object() {
 #[test]
 fn a_slow_entry_reads_as_in_php_fpm() {
     let frames = [
-        Frame { address: 0x7f72_1b61_3140, function: "sleep".into(), file: "/srv/inc.php".into(), line: 2 },
-        Frame { address: 1, function: "a\nb".into(), file: String::new(), line: 0 },
+        Frame {
+            address: 0x7f72_1b61_3140,
+            class: Some("Job".into()),
+            function: "sleep".into(),
+            file: "/srv/inc.php".into(),
+            line: 2,
+        },
+        Frame { address: 1, class: None, function: "a\nb".into(), file: String::new(), line: 0 },
     ];
     let entry = |style: &Style| {
         String::from_utf8(slow_entry(style, moment(), "www", 7, "/srv/\n.php", &frames, false)).unwrap()
@@ -113,6 +119,14 @@ fn a_slow_entry_reads_as_in_php_fpm() {
     let json = entry(&JSON);
     assert_eq!(json.lines().count(), 1);
     assert_eq!(serde_json::from_str::<Value>(&json).unwrap()["frames"][0]["function"], "sleep");
+}
+
+#[test]
+fn marks_of_direction_are_escaped_and_letters_of_any_direction_are_not() {
+    let text = "א\u{202e}\u{2066}\u{9b}";
+    assert_eq!(Escape::Text.apply(text), r"א\xe2\x80\xae\xe2\x81\xa6\xc2\x9b");
+    assert_eq!(Escape::Json.apply(text), r"א\u202e\u2066\u009b");
+    assert_eq!(escape::tame_json(format!("[\n{}]", Value::from(text))), "[\n\"א\\u202e\\u2066\\u009b\"]");
 }
 
 proptest! {

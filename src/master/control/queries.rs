@@ -1,17 +1,33 @@
-//! The answers to `fpm status` and `fpm ping`.
+//! The answers to `fpm status`, `fpm trace` and `fpm ping`.
 
 use super::command::Answer;
+use crate::log::line::escape::{Escape, tame_json};
 use crate::status::{self, Overview, Phase, table};
 
 pub fn status(overview: &Overview, as_json: bool) -> Answer {
     if as_json {
-        return Answer::success(format!("{:#}\n", status::json(overview)));
+        return Answer::success(tame_json(format!("{:#}\n", status::json(overview))));
     }
     let mut text = table::pools(overview);
     if overview.pools.iter().any(|pool| pool.active() > 0) {
         text += &format!("\n{}", table::requests(overview));
     }
+    if let Some(pid) = overview.old_master {
+        text += &format!("\nThe old master (pid {pid}) is still finishing its requests, which are not listed here.\n");
+    }
+    if let Some(failure) = &overview.reloads.failure {
+        text += "\nA reload has failed, and the previous configuration keeps serving:\n";
+        text.extend(failure.reason.lines().map(|line| format!("  {}\n", Escape::TextKeepingTabs.apply(line))));
+    }
     Answer::success(text)
+}
+
+/// The answer to `fpm trace` when there is nothing to trace.
+pub fn no_trace(old_master: Option<i32>) -> Answer {
+    Answer::success(match old_master {
+        Some(pid) => format!("no worker of this master is busy, and the old one (pid {pid}) still finishes requests\n"),
+        None => "no worker is busy\n".into(),
+    })
 }
 
 pub fn ping(overview: &Overview) -> Answer {

@@ -206,9 +206,7 @@ impl Control {
     }
 
     pub fn await_traces(&mut self, id: ClientId, count: usize, ctx: &Ctx) {
-        if count == 0 {
-            self.answer(id, &Answer::success("no worker is busy\n"), ctx);
-        } else if let Some(client) = self.clients.get_mut(id) {
+        if let Some(client) = self.clients.get_mut(id) {
             client.stage = Stage::AwaitingTraces { missing: count, text: String::new(), until: ctx.now + TRACE_TIME };
         }
     }

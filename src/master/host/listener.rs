@@ -86,11 +86,6 @@ impl Listener {
         fd::is_readable(self)
     }
 
-    /// The backlog that the kernel really gave it, if it is a TCP socket.
-    pub fn tcp_backlog(&self) -> Option<usize> {
-        if matches!(self.address, Address::Tcp(_) | Address::Port(_)) { socket::tcp_backlog(self) } else { None }
-    }
-
     /// Arms it under the number that workers have for it, which is that of `reserved`.
     pub fn arm_in(&self, set: &ReadySet, reserved: BorrowedFd) -> io::Result<()> {
         let armed = fd::replace(reserved, self).and_then(|()| set.arm_listener(reserved));

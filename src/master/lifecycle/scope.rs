@@ -14,6 +14,13 @@ pub enum Scope {
     Upgrade,
 }
 
+impl Scope {
+    /// The one pool that it is about, if it is not about all.
+    pub fn pool(&self) -> Option<&str> {
+        if let Self::Pool(name) | Self::Renew(name) = self { Some(name) } else { None }
+    }
+}
+
 /// Reloads that wait for the one in progress. It may have read the files before they were asked for, so they
 /// cannot join it.
 pub struct Pending<Client>(VecDeque<(Scope, Vec<Client>)>);

@@ -110,6 +110,10 @@ impl Succession {
         Self { predecessor: ctx.poller.add(predecessor, Token::Predecessor), unwanted: Vec::new() }
     }
 
+    pub fn old_master(&self) -> i32 {
+        self.predecessor.process.pid
+    }
+
     pub fn leave_listener(&mut self, number: RawFd) {
         self.unwanted.push(number);
     }

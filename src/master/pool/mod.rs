@@ -14,6 +14,7 @@ mod life;
 mod orders;
 mod pace;
 mod queue;
+mod recent;
 mod rescue;
 mod rules;
 mod scaler;
@@ -52,7 +53,7 @@ use super::host::listener::Listener;
 use super::ids::{ClientId, ConnectionId, Owner, PoolId, PoolToken, Port, Source, TenantId};
 use super::tasks::Task;
 use super::tenant::Tenant;
-use crate::config::{self, Dispatch};
+use crate::config::{self, Dispatch, Kind};
 use crate::fastcgi::{Failure, Params};
 use crate::log::access::Outcome;
 use crate::protocol::slot_table::Slot;
@@ -171,7 +172,7 @@ impl Pool {
         self.answer_pages(ctx);
         self.wind_down(ctx);
         let for_queue = self.dispatcher(ctx).dispatch();
-        self.stats.note_load(&self.workers, &self.queue);
+        self.stats.note_load(&self.workers, &self.queue, &self.rules, ctx.now);
         self.scaler.make_way_for_opcache(&mut self.workers, &self.rules, ctx);
         let for_forks = self.scaler.scale(&mut self.workers, &self.queue, tenant, &self.rules, ctx);
         if self.scaler.take_repeated_failure() && !self.workers().any(Worker::is_serving) {
@@ -185,6 +186,7 @@ impl Pool {
 
     /// The once-a-second round.
     pub fn maintain(&mut self, ctx: &mut Ctx) {
+        self.stats.note_round(&self.workers, ctx.now);
         if self.is_open() {
             self.scaler.maintain(&mut self.workers, self.queue.len(), &self.rules, ctx);
         }
@@ -290,10 +292,14 @@ impl Pool {
             self.intake.gather(&mut self.connections, &self.rules, ctx);
         }
         self.admit_arrivals(ctx);
-        self.stats.note_load(&self.workers, &self.queue);
+        self.stats.note_load(&self.workers, &self.queue, &self.rules, ctx.now);
         PoolSnapshot {
             queue: self.queue.len(),
-            backlog: self.listener(Port::Requests).and_then(|listener| listener.tcp_backlog()).unwrap_or(0),
+            queue_capacity: match self.config().kind {
+                Kind::Task { max_queue, .. } => max_queue,
+                _ => self.queue.len() + ctx.budget.room_for_pool(self.connections.len()),
+            },
+            queue_wait: self.queue.front().map_or(Duration::ZERO, |oldest| ctx.now - oldest.since),
             max_children_reached: self.scaler.times_full,
             wedged: self.why_wedged(ctx.now),
             ..self.stats.snapshot(self.generation(), &self.workers, detail, ctx.now)

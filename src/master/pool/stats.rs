@@ -4,6 +4,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
 use super::queue::Queue;
+use super::recent::{Counts, Window};
+use super::rules::Rules;
 use super::worker::Worker;
 use super::workers::Workers;
 use crate::fastcgi::Params;
@@ -17,6 +19,8 @@ use crate::sys::time::Moment;
 
 /// php-fpm has had the field `memory peak` since this version.
 const MEMORY_PEAK_SINCE: u32 = 80400;
+/// A shorter wait, such as that for a fork, is not worth remembering.
+const NOTABLE_WAIT: Duration = Duration::from_millis(250);
 
 /// What the scoreboards of the living workers do not hold.
 #[derive(Default)]
@@ -32,6 +36,10 @@ pub struct Stats {
     waiting_since: Option<Moment>,
     totals: Totals,
     exits: [u64; ExitReason::ALL.len()],
+    limit_reached: u64,
+    /// Requests have had to wait for `pm.max_children`, and no worker has been idle since.
+    is_at_limit: bool,
+    window: Window,
 }
 
 /// Reading a worker's memory takes three system calls, so only those who show it ask for it.
@@ -65,7 +73,7 @@ impl Stats {
         }
     }
 
-    pub fn note_load(&mut self, workers: &Workers, queue: &Queue) {
+    pub fn note_load(&mut self, workers: &Workers, queue: &Queue, rules: &Rules, now: Moment) {
         let active = workers.iter().filter(|worker| worker.is_active()).count();
         self.max_queue = self.max_queue.max(queue.len());
         self.max_active = self.max_active.max(active);
@@ -73,6 +81,35 @@ impl Stats {
             Some(oldest) => self.waiting_since.or(Some(oldest.since)),
             None => self.waiting_since.filter(|_| active > 0 && active == workers.len()),
         };
+        if queue.front().is_some_and(|oldest| now - oldest.since >= NOTABLE_WAIT) {
+            self.window.note_queue(queue.len());
+        }
+        if queue.is_empty() {
+            self.is_at_limit &= active == workers.len();
+        } else if !self.is_at_limit {
+            let census = workers.census();
+            let is_unprovided = census.idle == 0 && queue.len() > census.booting;
+            self.is_at_limit = is_unprovided && census.total >= rules.config().pm.max_children;
+            self.limit_reached += u64::from(self.is_at_limit);
+        }
+    }
+
+    /// Once a second.
+    pub fn note_round(&mut self, workers: &Workers, now: Moment) {
+        let mut replies = self.totals.replies;
+        for worker in workers.iter() {
+            worker.child.scoreboard.add_replies_to(&mut replies);
+        }
+        self.window.end_round(self.counts(replies), now);
+    }
+
+    fn counts(&self, replies @ [.., failed_replies]: [u64; 5]) -> Counts {
+        Counts {
+            replies: replies.into_iter().fold(0, u64::saturating_add),
+            failed_replies,
+            crashes: self.exits[ExitReason::Crash as usize],
+            timeouts: self.exits[ExitReason::Timeout as usize],
+        }
     }
 
     pub fn note_exit(&mut self, worker: &Worker, now: Moment) {
@@ -113,14 +150,17 @@ impl Stats {
             accepted,
             queue: 0,
             max_queue: self.max_queue,
-            backlog: 0,
+            queue_capacity: 0,
+            queue_wait: Duration::ZERO,
             max_active: self.max_active,
             max_children_reached: 0,
+            limit_reached: self.limit_reached,
             slow_requests: self.slow_requests,
             memory_peak: (generation.runtime.facts.borrow().version_id >= MEMORY_PEAK_SINCE).then_some(peak_memory),
             wedged: None,
             totals,
             exits: self.exits,
+            recent: self.window.up_to(self.counts(totals.replies)),
             opcache: generation.runtime.opcache.borrow().figures,
             workers: shown.map(|worker| snapshot_of(worker, detail, now, taken)).collect(),
         };
@@ -151,6 +191,8 @@ fn snapshot_of(worker: &Worker, detail: Detail, now: Moment, wall_now: SystemTim
         content_length: scoreboard.content_length.load(Relaxed),
         user: scoreboard.user.lossy(),
         script: scoreboard.script.lossy(),
+        shown_path: scoreboard.shown_path(),
+        shown_script: scoreboard.script.shown(),
         last_cpu_percent: if is_idle && !duration.is_zero() { 100.0 * cpu.div_duration_f64(duration) } else { 0.0 },
         last_memory: if is_idle { scoreboard.last_memory.load(Relaxed) } else { 0 },
         private_memory: (detail == Detail::WithMemory).then(read_memory).flatten().unwrap_or(0),

@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use super::child::Child;
-use crate::config::printable;
+use crate::log::line::escape::Escape;
 use crate::log::line::{Frame, slow_entry};
 use crate::master::ctx::Ctx;
 use crate::master::event::Event;
@@ -39,7 +39,7 @@ impl Tracing {
         }
         for client in clients {
             let age = child.scoreboard.running().map_or(0.0, |(_, started)| (ctx.now - started).as_secs_f64());
-            let mut text = format!("{} for {age:.3} sec\n", printable(&child.describe_request()));
+            let mut text = format!("{} for {age:.3} sec\n", Escape::Text.apply(&heading(child)));
             text.extend(frames.iter().map(|frame| format!("{frame}\n")));
             if !is_complete {
                 text += "+++ dump failed\n";
@@ -47,4 +47,11 @@ impl Tracing {
             ctx.events.push_back(Event::Traced(client, text));
         }
     }
+}
+
+/// As in php-fpm's warnings, but with the path that the client asked for.
+fn heading(child: &Child) -> String {
+    let (pool, scoreboard) = (&child.generation.config.name, &child.scoreboard);
+    let (script, method, path) = (scoreboard.script.shown(), scoreboard.method.shown(), scoreboard.shown_path());
+    format!("[pool {pool}] child {}, script '{script}' (request: \"{method} {path}\")", child.pid())
 }

@@ -52,8 +52,10 @@ fn socket_acls() {
 
 #[test]
 fn backlog() {
-    Twins::start(|base| base.tcp().pool("listen.backlog = 77\npm.status_path = /status"))
-        .agree("77", |server| server.get("/status?json").json()["listen queue len"].to_string());
+    Twins::start(|base| base.tcp().pool("listen.backlog = 77")).agree("77", |server| {
+        let listed = process::run(process::command("ss").args(["-Hltn", &format!("sport = :{}", server.port())]));
+        listed.success().stdout.split_whitespace().nth(2).unwrap().into()
+    });
 }
 
 #[test]

@@ -70,7 +70,7 @@ fn the_numbers_agree() {
         let mut process = status["processes"][0].take();
         assert_eq!(process["pid"], server.workers("www")[0]);
         // The first request may have waited for the worker to start, which only fpm counts.
-        for varying in ["max listen queue", "start time", "start since", "pid", "request duration", "last request cpu", "memory peak"] {
+        for varying in ["max listen queue", "listen queue len", "start time", "start since", "pid", "request duration", "last request cpu", "memory peak"] {
             for fields in [&mut status, &mut process] {
                 fields.as_object_mut().unwrap().shift_remove(varying);
             }
@@ -138,10 +138,22 @@ fn the_listen_queue_is_counted_on_unix_sockets() {
 }
 
 #[test]
+fn the_length_of_the_listen_queue_is_what_the_pool_can_hold() {
+    let length = |server: &Server| match server.get("/status?json").json()["listen queue len"].as_u64().unwrap() {
+        // The rest of the 1,024 descriptors are the master's own, or kept for workers.
+        700..1024 => "most of the descriptors".into(),
+        length => format!("<{length}>"),
+    };
+    let limited = |base| pages(base).wrapper(&["prlimit", "--nofile=1024"]).pool("listen.backlog = 77");
+    Twins::start(limited).differ("`listen queue len`", ["most of the descriptors", "<0>"], length);
+    Twins::start(|base| limited(base.tcp())).differ("`listen queue len`", ["most of the descriptors", "<77>"], length);
+}
+
+#[test]
 fn fpm_get_status_has_the_same_keys_and_values() {
     let code = "$status = fpm_get_status();
         array_walk_recursive($status, function (&$value, $key) {
-            if (preg_match('/^start-|^pid$|duration|peak|max-listen/', $key)) $value = gettype($value);
+            if (preg_match('/^start-|^pid$|duration|peak|max-listen|queue-len/', $key)) $value = gettype($value);
         });
         var_export($status);";
     let look = php(code, &["QUERY_STRING=a=1", "HTTP_AUTHORIZATION=Basic dXNlcjp4"]);

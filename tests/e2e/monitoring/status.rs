@@ -4,7 +4,7 @@ use testbed::http::Client;
 use testbed::{Signal, process, until};
 
 use super::{evaluating, occupy};
-use crate::kinds::Scripted;
+use crate::kinds::{Scripted, gate};
 
 const PAGES: &str = "pm.status_path = /status\nping.path = /ping";
 
@@ -65,6 +65,35 @@ fn a_pool_that_cannot_start_a_worker_is_wedged_until_it_can() {
     std::fs::remove_file(broken).unwrap();
     until("ping succeeds", || server.get("/ping").status == 200);
     assert_eq!(server.get("/").ok(), "well");
+}
+
+#[test]
+fn the_commands_show_the_path_that_the_client_asked_for_as_plain_text() {
+    let server = evaluating().pool(PAGES).start();
+    let request = server.code(&gate("busy")).param("REQUEST_URI", "/pay/\x1b[2J\u{202e}\u{9b}?token=secret");
+    let _busy = server.begin(&request.param("QUERY_STRING", "token=secret"));
+    server.wait_at("busy");
+    for command in ["status", "trace"] {
+        let text = server.run(&[command]).success().stdout;
+        assert!(text.contains(r"GET /pay/\x1b[2J\xe2\x80\xae\xc2\x9b") && !text.contains("secret"), "{text}");
+    }
+    let table = server.run(&["status"]).success().stdout;
+    assert!(table.lines().last().is_some_and(|row| row.contains(" MiB ") && !row.contains(" 0.0 MiB")), "{table}");
+    let json = server.run(&["status", "--json"]).success().stdout;
+    assert!(json.contains(r#""path": "/pay/\u001b[2J\u202e\u009b","#), "{json}");
+    assert_eq!(server.get("/status?json&full").json()["processes"][0]["request uri"], "/run.php?token=secret");
+}
+
+#[test]
+fn status_gives_the_reason_for_a_failed_reload_until_one_succeeds() {
+    let mut server = evaluating().start();
+    server.append_config("pm.max_children = many");
+    assert_ne!(server.run(&["reload"]).code, Some(0));
+    let text = server.run(&["status"]).success().stdout;
+    assert!(text.contains("A reload has failed") && text.contains("pm.max_children"), "{text}");
+    server.reconfigure("[www]\n{identity}\nlisten = {listen}\npm = static\npm.max_children = 1");
+    server.run(&["reload"]).success();
+    assert!(!server.run(&["status"]).success().stdout.contains("failed"));
 }
 
 #[test]

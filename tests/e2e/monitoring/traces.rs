@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use testbed::{Server, ServerBuilder, until_some};
 
 use super::{evaluating, lines_with, occupy};
-use crate::kinds::Scripted;
+use crate::kinds::{Scripted, gate};
 
 const SLOWLOG: &str = "slowlog = {dir}/slow.log\nrequest_slowlog_timeout = 1s";
 const JIT: &str = "php_admin_value[opcache.jit] = 1205\nphp_admin_value[opcache.jit_buffer_size] = 8M
@@ -82,6 +82,25 @@ fn trace_prints_every_busy_worker() {
         server.open(name);
         connection.reply().ok();
     }
+}
+
+#[test]
+fn trace_names_the_class_of_a_method() {
+    let server = evaluating().script("included.php", &gate("busy")).start();
+    let code = "namespace App;
+        class Job { static function make() { include '{root}/included.php'; } }
+        function run() { (new class { function method() { Job::make(); } })->method(); }
+        run();";
+    let _busy = server.begin(&server.code(code));
+    server.wait_at("busy");
+    let trace = until_some("it is seen asleep", || {
+        Some(server.run(&["trace"]).success().stdout).filter(|trace| trace.contains("] usleep()"))
+    });
+    let calls: Vec<_> = trace.lines().skip(1).filter_map(|line| line.split(' ').nth(1)).take(5).collect();
+    assert_eq!(
+        calls,
+        ["usleep()", "[INCLUDE_OR_EVAL]()", r"App\Job::make()", "class@anonymous::method()", r"App\run()"]
+    );
 }
 
 #[test]

@@ -1,0 +1,61 @@
+//! How reloads have gone.
+
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ReloadHistory {
+    pub succeeded: u64,
+    pub failed: u64,
+    /// The last failure, until a reload of as much has succeeded.
+    pub failure: Option<FailedReload>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FailedReload {
+    pub time: SystemTime,
+    /// It can quote the configuration.
+    pub reason: String,
+    /// The pool, if only reloads of that one have failed.
+    pool: Option<String>,
+}
+
+/// `pool` is `None` for a reload of all.
+impl ReloadHistory {
+    pub fn note_success(&mut self, pool: Option<&str>) {
+        self.succeeded += 1;
+        self.failure.take_if(|failure| pool.is_none() || pool == failure.pool.as_deref());
+    }
+
+    pub fn note_failure(&mut self, pool: Option<&str>, reason: String, time: SystemTime) {
+        self.failed += 1;
+        let is_alone = self.failure.as_ref().is_none_or(|earlier| earlier.pool.as_deref() == pool);
+        self.failure = Some(FailedReload { time, reason, pool: pool.filter(|_| is_alone).map(Into::into) });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_failure_stands_until_a_reload_of_as_much_succeeds() {
+        let rows: [(&[Option<&str>], _, _); 6] = [
+            (&[None], None, false),
+            (&[None], Some("a"), true),
+            (&[Some("a")], None, false),
+            (&[Some("a")], Some("a"), false),
+            (&[Some("a")], Some("b"), true),
+            (&[Some("a"), Some("b")], Some("b"), true),
+        ];
+        for (failures, success, stands) in rows {
+            let mut history = ReloadHistory::default();
+            for &pool in failures {
+                history.note_failure(pool, String::new(), SystemTime::UNIX_EPOCH);
+            }
+            history.note_success(success);
+            assert_eq!(history.failure.is_some(), stands, "{failures:?}, then {success:?}");
+        }
+    }
+}
