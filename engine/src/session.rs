@@ -192,3 +192,11 @@ pub fn take_stock(request: Running) {
     });
     opcache::report(request);
 }
+
+/// For a script whose fatal error takes its worker with it. PHP itself may have told only the web server.
+pub fn report_lack_of_memory(request: Running) {
+    let is_of_memory = |error: &String| error.starts_with("Allowed memory size") || error.starts_with("Out of memory");
+    if let Some(error) = request.last_error().filter(is_of_memory) {
+        with(|session| session.worker.log(Level::Warning, format!("ran out of memory, and is replaced: {error}")));
+    }
+}

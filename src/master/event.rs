@@ -42,6 +42,8 @@ pub struct Departed {
     pub born: Moment,
     pub left: Moment,
     pub expectation: Expectation,
+    /// Whether the master killed it.
+    pub was_killed: bool,
 }
 
 /// Which ends are no news.

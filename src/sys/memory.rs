@@ -187,3 +187,9 @@ impl Gauge {
         Some(resident.saturating_sub(shared) * page_size as u64)
     }
 }
+
+/// The count includes those killed for the limit of a cgroup.
+pub fn oom_kills() -> Option<u64> {
+    let counters = std::fs::read_to_string("/proc/vmstat").ok()?;
+    counters.lines().find_map(|line| line.strip_prefix("oom_kill "))?.parse().ok()
+}

@@ -29,7 +29,7 @@ use crate::config::{Kind, Level, Pool};
 use crate::log::line::{FLUSH_MARK, Frame};
 use crate::protocol::scoreboard::Scoreboard;
 use crate::protocol::{Admission, Assignment, Attachment, Order, Payload, Report, WorkerId, WorkerLink};
-use crate::status::{ExitReason, PhpHeaders, PoolSnapshot, Route};
+use crate::status::{ExitReason, PhpHeaders, PoolSnapshot, Route, table};
 use crate::sys::group::RequestGroup;
 use crate::sys::memory::{Gauge, Shared};
 use crate::sys::time::Moment;
@@ -260,7 +260,11 @@ impl Worker {
         self.requests_left = self.requests_left.map(|left| left.saturating_sub(1));
         if self.requests_left == Some(0) {
             self.leaving = Some(ExitReason::MaxRequests);
-        } else if self.pool.pm.max_memory.is_some_and(|limit| self.gauge.as_ref().and_then(Gauge::read) > Some(limit)) {
+        } else if let Some(limit) = self.pool.pm.max_memory
+            && let Some(used) = self.gauge.as_ref().and_then(Gauge::read).filter(|&used| used > limit)
+        {
+            let (used, limit) = (table::size(used), table::size(limit));
+            self.log(Level::Notice, format!("uses {used}, more than pm.max_memory ({limit}), and is replaced"));
             self.leaving = Some(ExitReason::MaxMemory);
         }
     }

@@ -45,6 +45,9 @@ fn run(request: Running, loops: &Loops, script: &Path, role: Role) -> String {
         Ok(status) => status,
         Err(error) => return format!("cannot be opened: {}", sys::describe(&error)),
     };
+    if status == 255 {
+        session::report_lack_of_memory(request);
+    }
     let cause = request.last_error().filter(|_| status == 255).map(|error| format!(": {error}"));
     session::with(|session| session.worker.exit_code = status as u8);
     request.end_last_request(loops);

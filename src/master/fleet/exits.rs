@@ -5,13 +5,13 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
 
+use super::oom::OomKills;
 use crate::config::Level;
-use crate::log::Logs;
+use crate::master::ctx::Ctx;
 use crate::master::event::{Departed, Expectation};
 use crate::master::ids::{Owner, TenantId};
 use crate::master::pool::Child;
 use crate::sys::process;
-use crate::sys::time::Moment;
 
 /// How long an exit status is waited for.
 const STATUS_TIME: Duration = Duration::from_secs(5);
@@ -19,6 +19,7 @@ const STATUS_TIME: Duration = Duration::from_secs(5);
 #[derive(Default)]
 pub struct Exits {
     departed: HashMap<i32, Departed>,
+    oom_kills: OomKills,
 }
 
 /// An exit status, from the kernel or from a manager, which may tell only of its own workers.
@@ -55,8 +56,9 @@ impl Exits {
         self.departed.contains_key(&pid)
     }
 
-    pub fn forget_old(&mut self, now: Moment) {
-        self.departed.retain(|_, departed| now - departed.left < STATUS_TIME);
+    pub fn forget_old(&mut self, ctx: &Ctx) {
+        self.departed.retain(|_, departed| ctx.now - departed.left < STATUS_TIME);
+        self.oom_kills.write_off_old(ctx);
     }
 
     pub fn managers(&self) -> impl Iterator<Item = i32> {
@@ -64,13 +66,13 @@ impl Exits {
     }
 
     /// Logs the exit, and says whose worker it was.
-    pub fn conclude(&mut self, exit: Exit, is_stopping: bool, logs: &mut Logs) -> Option<Owner> {
+    pub fn conclude(&mut self, exit: Exit, is_stopping: bool, ctx: &mut Ctx) -> Option<Owner> {
         let how = process::describe_exit(exit.status);
         if !self.departed.get(&exit.pid).is_some_and(|departed| exit.may_concern(departed.tenant)) {
-            logs.say(Level::Debug, format!("unknown child ({}) exited {how}", exit.pid));
+            ctx.logs.say(Level::Debug, format!("unknown child ({}) exited {how}", exit.pid));
             return None;
         }
-        let Departed { name, owner, born, left, expectation, .. } = self.departed.remove(&exit.pid)?;
+        let Departed { name, owner, born, left, expectation, was_killed, .. } = self.departed.remove(&exit.pid)?;
         let level = match expectation {
             _ if is_stopping => Level::Debug,
             Expectation::Any => Level::Debug,
@@ -78,7 +80,10 @@ impl Exits {
             Expectation::None if exit.status.success() => Level::Notice,
             Expectation::None | Expectation::Exit => Level::Warning,
         };
-        logs.say(level, format!("{name} exited {how} after {:.6} seconds from start", (left - born).as_secs_f64()));
+        ctx.logs.say(level, format!("{name} exited {how} after {:.6} seconds from start", (left - born).as_secs_f64()));
+        if exit.status.signal() == Some(libc::SIGKILL) && !was_killed && self.oom_kills.claim_one(ctx) {
+            ctx.logs.say(Level::Warning, format!("{name} was killed as the kernel ran out of memory"));
+        }
         owner
     }
 }

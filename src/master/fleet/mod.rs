@@ -1,6 +1,7 @@
 //! All pools, tenants and tasks, and what passes between them.
 
 mod exits;
+mod oom;
 mod pools;
 mod scarcity;
 
@@ -300,7 +301,7 @@ impl Fleet {
             self.bury_by_pid(exit, ctx);
             self.take_events(ctx);
         }
-        let owner = self.exits.conclude(exit, self.is_stopping, &mut ctx.logs);
+        let owner = self.exits.conclude(exit, self.is_stopping, ctx);
         if let Some(Owner::Pool(pool)) = owner.filter(|_| exit.is_crash()) {
             self.count_crash(pool, ctx);
         }
@@ -335,7 +336,7 @@ impl Fleet {
     }
 
     fn maintain(&mut self, ctx: &mut Ctx) {
-        self.exits.forget_old(ctx.now);
+        self.exits.forget_old(ctx);
         self.pools.change_where(|_| true, |pool| pool.maintain(ctx));
         let in_force: HashSet<_> = self.pools.all().map(Pool::tenant).collect();
         scarcity::limit_draining(&mut self.pools, self.tenants.len() - in_force.len(), ctx);

@@ -26,6 +26,8 @@ pub trait Host {
     fn take_signals(&mut self) -> Vec<Signal>;
 
     fn cores(&self) -> usize;
+    /// How many processes the kernel has killed for memory since it booted.
+    fn oom_kills(&self) -> u64;
     /// Applies the global limits and priority, and gives how many descriptors the master may have.
     fn set_limits(&mut self, global: &Global) -> Result<usize, String>;
     fn bind(&mut self, address: &Address, terms: &Terms) -> Result<Listener, String>;

@@ -110,6 +110,10 @@ impl Host for System {
         std::thread::available_parallelism().map_or(1, Into::into)
     }
 
+    fn oom_kills(&self) -> u64 {
+        sys::memory::oom_kills().unwrap_or(0)
+    }
+
     fn set_limits(&mut self, global: &Global) -> Result<usize, String> {
         if self.applied != Some((global.limits, global.priority)) {
             // Workers get `rlimit_files` as it is. The master holds a descriptor for each, so it never takes less.

@@ -450,7 +450,8 @@ impl Worker {
         };
         let (pid, Child { id, generation, owner, born, .. }) = (self.child.pid(), self.child);
         let (name, tenant) = (format!("[pool {}] child {pid}", generation.config.name), generation.runtime.tenant);
-        let departed = Departed { pid, name, tenant, owner: Some(owner), born, left: ctx.now, expectation };
+        let was_killed = matches!(self.life, Life::Killed { .. });
+        let departed = Departed { pid, name, tenant, owner: Some(owner), born, left: ctx.now, expectation, was_killed };
         ctx.events.extend([Event::ForgetTasks(id), Event::Departed(departed)]);
     }
 }

@@ -125,6 +125,10 @@ impl Host for PretendHost {
         2
     }
 
+    fn oom_kills(&self) -> u64 {
+        0
+    }
+
     fn set_limits(&mut self, _: &Global) -> Result<usize, String> {
         Ok(self.descriptor_limit)
     }

@@ -86,7 +86,9 @@ impl Manager {
         self.output.close(&mut ctx.scratch, &mut |line| log_line(line, label, &mut self.last_words, &mut ctx.logs));
         let (pid, born, left) = (self.process.pid, self.born, ctx.now);
         let name = format!("{label} manager {pid}");
-        ctx.events.push_back(Event::Departed(Departed { pid, name, tenant, owner: None, born, left, expectation }));
+        let was_killed = expectation == Expectation::Any;
+        let departed = Departed { pid, name, tenant, owner: None, born, left, expectation, was_killed };
+        ctx.events.push_back(Event::Departed(departed));
         self.last_words.into()
     }
 }

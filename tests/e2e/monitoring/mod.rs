@@ -1,6 +1,7 @@
 //! What operators see: status, the monitor, logs and stack traces.
 
 mod logs;
+mod memory;
 mod monitor;
 mod status;
 mod targets;
