@@ -23,10 +23,10 @@ const MEMORY_PEAK_SINCE: u32 = 80400;
 const NOTABLE_WAIT: Duration = Duration::from_millis(250);
 
 /// What the scoreboards of the living workers do not hold.
-#[derive(Default)]
 pub struct Stats {
     pub slow_requests: u64,
-    started: Moment,
+    /// It is worked out once, since readers take a change in it for a restart.
+    started: SystemTime,
     accepted: u64,
     max_queue: usize,
     max_active: usize,
@@ -51,7 +51,21 @@ pub enum Detail {
 
 impl Stats {
     pub fn new(now: Moment) -> Self {
-        Self { started: now, ..Self::default() }
+        Self {
+            slow_requests: 0,
+            started: now.wall_time(),
+            accepted: 0,
+            max_queue: 0,
+            max_active: 0,
+            peak_memory: 0,
+            last_finish: Moment::default(),
+            waiting_since: None,
+            totals: Totals::default(),
+            exits: [0; _],
+            limit_reached: 0,
+            is_at_limit: false,
+            window: Window::default(),
+        }
     }
 
     /// For a request that no worker has begun.
@@ -144,7 +158,7 @@ impl Stats {
             kind: config.kind.name().into(),
             mode: config.pm.mode.name().into(),
             listen: config.listen.as_ref().map(|listen| listen.address.to_string()),
-            started: taken - (now - self.started),
+            started: self.started,
             taken,
             max_children: config.pm.max_children,
             accepted,
