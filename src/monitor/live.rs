@@ -1,4 +1,4 @@
-//! The live page, put together from its three sources.
+//! The live page, put together from its sources.
 
 use std::sync::LazyLock;
 
@@ -6,7 +6,13 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use sha2::{Digest, Sha256};
 
 const STYLE: &str = include_str!("live/page.css");
-const SCRIPT: &str = include_str!("live/page.js");
+/// The parts share one scope.
+const SCRIPT: &str = concat!(
+    include_str!("live/text.js"),
+    include_str!("live/dom.js"),
+    include_str!("live/history.js"),
+    include_str!("live/page.js"),
+);
 
 pub struct LivePage {
     pub html: String,

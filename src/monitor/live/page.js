@@ -1,69 +1,11 @@
-// The live page. Text from the server is only ever set as text, never parsed as markup.
+// Polls the master, and draws the page.
 
-/**
- * What /status.json holds.
- * @typedef {{ buckets: number[] }} Histogram
- * @typedef {{ duration_micros: number, method: string, uri: string, script: string }} RunningRequest
- * @typedef {{ pid: number, state: string, draining: boolean, request: RunningRequest }} BusyWorker
- * @typedef {{ used_bytes: number, free_bytes: number, wasted_bytes: number, hits: number, misses: number }} Opcache
- * @typedef {{
- *   name: string, kind: string, mode: string, listen: string | null, wedged: string | null, started: number,
- *   taken: number, max_children: number, busy: number, idle: number, max_children_reached: number, queue: number,
- *   requests: number, slow_requests: number, memory_bytes: number, replies: Record<string, number>,
- *   waiting: Histogram, running: Histogram, exits: Record<string, number>, opcache: Opcache | null,
- *   workers: BusyWorker[],
- * }} Pool
- * @typedef {{
- *   version: string, pid: number, phase: string, started: number, reloads: { succeeded: number, failed: number },
- *   dropped_log_lines: number, bucket_bounds_micros: number[], pools: Pool[],
- * }} Report
- */
+/** @typedef {{ title: string, key: keyof Point, format(value: number): string, floor(pool: Pool): number }} Series */
 
-/**
- * What the page makes of it. A figure that is not known is NaN.
- * @typedef {Record<"time" | "busy" | "queue" | "rate" | "errors" | "run" | "wait", number>} Point
- * @typedef {{ title: string, key: keyof Point, format(value: number): string, floor(pool: Pool): number }} Series
- * @typedef {{ level: "ok" | "warning" | "critical", word: string, text: string }} Health
- * @typedef {{ pool: Pool, recent: Pool[], points: Point[], health: Health, row: HTMLElement }} Track
- */
-
-// Times are in seconds.
-const POLL_INTERVAL = 2;
+/** In seconds. */
 const POLL_TIMEOUT = 5;
-const HISTORY = 300;
-const RATE_WINDOW = 6;
-/** A problem stays on show this long, so that a brief one is seen and rows do not jump at every poll. */
-const HEALTH_WINDOW = 30;
-const FAILING_SHARE = 0.05;
-/** One error in a quiet pool is a large share, and no alarm. */
-const FAILING_REPLIES = 3;
 const MAX_LISTED_REQUESTS = 100;
 const LEVELS = ["critical", "warning", "ok"];
-
-// Numbers as text
-
-const threeDigits = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
-const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
-
-/** @param {number} value */
-const amount = (value) => (value < 1000 ? String(Number(value.toFixed(value < 10 ? 1 : 0))) : compact.format(value));
-
-/** @param {number} share */
-const percent = (share) => `${amount(100 * share)}%`;
-
-/** @param {number} count @param {string} noun */
-const counted = (count, noun) => `${amount(count)} ${noun}${count === 1 ? "" : "s"}`;
-
-/** @param {number} bytes */
-const size = (bytes) => (bytes < 1e9 ? `${amount(bytes / 2 ** 20)} MiB` : `${amount(bytes / 2 ** 30)} GiB`);
-
-/** @param {number} seconds */
-function duration(seconds) {
-  if (seconds < 1) return `${threeDigits.format(Number((seconds * 1000).toFixed(2)))} ms`;
-  if (seconds < 60) return `${amount(seconds)} s`;
-  if (seconds < 2 * 3600) return `${amount(seconds / 60)} min`;
-  return seconds < 2 * 86400 ? `${amount(seconds / 3600)} h` : `${amount(seconds / 86400)} days`;
-}
 
 /** @type {Record<"busy" | "queue" | "rate" | "run" | "wait" | "errors", Series>} */
 const SERIES = {
@@ -71,117 +13,24 @@ const SERIES = {
   queue: { title: "Queue", key: "queue", format: amount, floor: () => 5 },
   rate: { title: "Requests/s", key: "rate", format: amount, floor: () => 1 },
   run: { title: "Run time p95", key: "run", format: duration, floor: () => 0.01 },
-  wait: { title: "Wait time p95", key: "wait", format: duration, floor: () => 0.01 },
+  wait: { title: "Wait, p95 or oldest", key: "wait", format: duration, floor: () => 0.01 },
   errors: { title: "5xx replies", key: "errors", format: percent, floor: () => FAILING_SHARE },
 };
 const ROW_SERIES = [SERIES.queue, SERIES.rate, SERIES.run];
 
-// From counters to history
-
-/** @param {number[]} numbers */
-const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
-
-/**
- * The 95th percentile, in seconds, of what was counted between two readings. Like Prometheus, this spreads a bucket's
- * requests evenly over it and reports the last bound for those beyond it.
- * @param {Histogram} before @param {Histogram} after @param {number[]} bounds
- */
-function percentile95(before, after, bounds) {
-  const counts = after.buckets.map((count, index) => Math.max(0, count - before.buckets[index]));
-  let rank = 0.95 * sum(counts);
-  for (const [index, count] of counts.entries()) {
-    if (count > 0 && rank <= count) {
-      const lower = bounds[index - 1] ?? 0;
-      return (lower + (((bounds[index] ?? lower) - lower) * rank) / count) / 1e6;
-    }
-    rank -= count;
-  }
-  return NaN;
-}
-
-/** @param {Pool} before @param {Pool} after */
-function failedShare(before, after) {
-  const replies = sum(Object.values(after.replies)) - sum(Object.values(before.replies));
-  return replies > 0 ? (after.replies["5xx"] - before.replies["5xx"]) / replies : NaN;
-}
-
-/** @param {Pool[]} recent The readings of the health window, oldest first. @returns {Health} */
-function judge(recent) {
-  const [first, pool] = [recent[0], recent[recent.length - 1]];
-  const failed = failedShare(first, pool);
-  const failing = failed >= FAILING_SHARE && pool.replies["5xx"] - first.replies["5xx"] >= FAILING_REPLIES;
-  const crashes = pool.exits.crash - first.exits.crash;
-  const timeouts = pool.exits.timeout - first.exits.timeout;
-  const longestQueue = Math.max(...recent.map(({ queue }) => queue));
-  const full = recent.slice(-RATE_WINDOW / POLL_INTERVAL).every(({ busy, max_children }) => busy >= max_children);
-  /** @type {[boolean, Health["level"], string, string][]} */
-  const checks = [
-    [pool.wedged !== null, "critical", "wedged", `Wedged: ${pool.wedged}`],
-    [failing, "critical", "failing", `Failing: ${percent(failed)} of replies are 5xx`],
-    [crashes > 0, "critical", "crashing", `Crashing: ${counted(crashes, "worker")} just died`],
-    [timeouts > 0, "warning", "timing out", `Timing out: ${counted(timeouts, "request")} just killed`],
-    [pool.queue > 0, "warning", "queueing", `Queueing: ${amount(pool.queue)} waiting`],
-    [longestQueue > 0, "warning", "queueing", `Queueing: ${amount(longestQueue)} just waited`],
-    [full, "warning", "full", "Full: every worker is busy"],
-  ];
-  const [, level, word, text] = checks.find(([holds]) => holds) ?? [true, "ok", "ok", ""];
-  return { level, word, text };
-}
-
-/** @param {Track | undefined} track @param {Pool} pool @param {number[]} bounds @returns {Track} */
-function record(track, pool, bounds) {
-  // Counters start again with a pool or its master.
-  const continuous = track && track.pool.started === pool.started && track.pool.requests <= pool.requests;
-  const earlier = continuous ? track.recent : [];
-  const base = earlier.find(({ taken }) => taken >= pool.taken - RATE_WINDOW) ?? earlier.at(-1) ?? pool;
-  const point = {
-    time: pool.taken,
-    busy: pool.busy,
-    queue: pool.queue,
-    rate: (pool.requests - base.requests) / (pool.taken - base.taken),
-    errors: failedShare(base, pool),
-    run: percentile95(base.running, pool.running, bounds),
-    wait: percentile95(base.waiting, pool.waiting, bounds),
-  };
-  const recent = [...earlier.filter(({ taken }) => taken >= pool.taken - HEALTH_WINDOW), pool];
-  const kept = (track?.points ?? []).filter(({ time }) => time >= pool.taken - HISTORY && time < pool.taken);
-  return { pool, recent, points: [...kept, point], health: judge(recent), row: track?.row ?? newRow(pool.name) };
-}
-
 // Drawing
-
-/** @param {string} selector @param {ParentNode} within */
-const find = (selector, within = document) => /** @type {HTMLElement} */ (within.querySelector(selector));
-
-/** @param {string} id */
-const instance = (id) => document.importNode(/** @type {HTMLTemplateElement} */ (find(`#${id}`)).content, true);
-
-/** @param {string} tag @param {(string | Node)[]} content */
-function element(tag, ...content) {
-  const made = document.createElement(tag);
-  made.append(...content);
-  return made;
-}
-
-/**
- * Leaves equal text alone, which keeps a selection and spares screen readers.
- * @param {Element} node @param {string} text
- */
-function setText(node, text) {
-  if (node.textContent !== text) node.textContent = text;
-}
 
 /** @param {string} name */
 function newRow(name) {
   const row = find(".row", instance("row"));
   setText(find("b", row), name);
   for (const spark of row.querySelectorAll(".spark")) spark.append(instance("plot"));
-  row.addEventListener("click", () => {
-    picked = name;
-    drawPools();
-  });
+  row.addEventListener("click", () => choose(filter.value, name));
   return row;
 }
+
+/** @param {Track} track */
+const rowOf = ({ pool }) => /** @type {HTMLElement} */ (poolRows.get(pool.name));
 
 /** Charts widen as history builds up, so that a page just opened is not mostly blank. @param {Point[]} points */
 const timeSpan = (points) => Math.max(30, points[points.length - 1].time - points[0].time);
@@ -192,18 +41,22 @@ const timeSpan = (points) => Math.max(30, points[points.length - 1].time - point
  */
 function drawPlot(plot, { pool, points }, { key, format, floor }) {
   const latest = points[points.length - 1][key];
-  const top = Math.max(floor(pool), ...points.map((point) => point[key]).filter(Number.isFinite));
+  const known = points.filter((point) => !Number.isNaN(point[key]));
+  /** @param {Point} point */
+  const height = (point) => (point[key] === Infinity ? lastBound : point[key]);
+  const top = Math.max(floor(pool), ...known.map(height));
   const span = timeSpan(points);
   /** Stretches of known values, broken where the page could not poll. @type {string[][]} */
   const runs = [];
   let previous = -Infinity;
-  for (const point of points.filter((point) => Number.isFinite(point[key]))) {
+  for (const point of known) {
     if (point.time - previous > 2 * POLL_TIMEOUT) runs.push([]);
     previous = point.time;
-    const [x, y] = [300 * (1 - (pool.taken - point.time) / span), 100 * (1 - point[key] / top)];
+    const [x, y] = [300 * (1 - (pool.taken - point.time) / span), 100 * (1 - height(point) / top)];
     runs[runs.length - 1].push(`${x.toFixed(1)},${y.toFixed(0)}`);
   }
-  setText(find(".figure", plot), Number.isFinite(latest) ? format(latest) : "–");
+  const figure = latest === Infinity ? `over ${format(lastBound)}` : format(latest);
+  setText(find(".figure", plot), Number.isNaN(latest) ? "–" : figure);
   find(".line", plot).setAttribute("d", runs.map((run) => `M${run.join(" ")}h0`).join(""));
   find(".area", plot).setAttribute("d", runs.map((run) => `M${run.join(" ")}V100H${parseFloat(run[0])}`).join(""));
   return top;
@@ -211,12 +64,13 @@ function drawPlot(plot, { pool, points }, { key, format, floor }) {
 
 /** @param {Track} track */
 function drawRow(track) {
-  const { pool, health, row } = track;
+  const { pool, health } = track;
+  const row = rowOf(track);
   row.dataset.level = health.level;
-  row.title = `${pool.name}\n${health.text}`.trim();
   setText(find("small", row), health.text || `${pool.kind}, ${pool.mode}`);
-  setText(find(".workers .figure", row), `${pool.busy} / ${pool.max_children}`);
-  find(".busy", row).style.width = `${(100 * pool.busy) / pool.max_children}%`;
+  setText(find(".workers .figure", row), `${placesTaken(pool)} / ${pool.max_children}`);
+  setText(find(".workers .draining", row), pool.draining > 0 ? `+ ${pool.draining} draining` : "");
+  find(".busy", row).style.width = `${(100 * placesTaken(pool)) / pool.max_children}%`;
   find(".idle", row).style.width = `${(100 * pool.idle) / pool.max_children}%`;
   row.querySelectorAll(".spark").forEach((spark, index) => drawPlot(spark, track, ROW_SERIES[index]));
 }
@@ -234,15 +88,41 @@ function facts({ opcache, ...pool }) {
   });
 }
 
-/** @param {BusyWorker} worker */
-function requestRow({ pid, state, draining, request }) {
-  const notes = [request.script, state === "finishing" && state, draining && "draining"].filter(Boolean);
-  return element(
-    "tr",
-    element("td", String(pid)),
-    element("td", duration(request.duration_micros / 1e6)),
-    element("td", `${request.method} ${request.uri}`, element("small", notes.join(" · "))),
-  );
+/** @param {HTMLElement} row @param {BusyWorker} worker */
+function drawRequest(row, { pid, state, draining, memory_bytes: memory, request }) {
+  const texts = {
+    ".pid": String(pid),
+    ".time": duration(request.duration_micros / 1e6),
+    ".memory": size(memory),
+    ".method": request.method,
+    ".path": request.path,
+    ".script": request.script,
+    ".state": [state === "finishing" && state, draining && "draining"].filter(Boolean).join(", "),
+  };
+  for (const [selector, text] of Object.entries(texts)) setText(find(selector, row), text);
+}
+
+/** A request that has ended stays while its text is selected, so that it can be copied. @param {Pool} pool */
+function drawRequests({ workers }) {
+  const oldestFirst = [...workers].sort((a, b) => b.request.duration_micros - a.request.duration_micros);
+  const listed = new Map(oldestFirst.slice(0, MAX_LISTED_REQUESTS).map((it) => [`${it.pid} ${it.requests}`, it]));
+  requestRows = new Map([...requestRows].filter(([key, row]) => listed.has(key) || holdsSelection(row)));
+  for (const [key, row] of requestRows) {
+    if (!listed.has(key)) setText(find(".state", row), "ended");
+  }
+  for (const [key, worker] of listed) {
+    const row = requestRows.get(key) ?? find("tr", instance("request"));
+    requestRows.set(key, row);
+    drawRequest(row, worker);
+  }
+  arrange(find("tbody", detail), [...requestRows.values()]);
+  find("table", detail).hidden = requestRows.size === 0;
+  const notes = [
+    workers.length > listed.size && `And ${workers.length - listed.size} newer ones.`,
+    workers.length === 0 && !oldMaster && "No request is running.",
+    oldMaster && `The old master (pid ${oldMaster}) is still finishing its requests, which are not listed here.`,
+  ];
+  setText(find(".empty", detail), notes.filter(Boolean).join(" "));
 }
 
 /** @param {Track} track */
@@ -250,37 +130,33 @@ function drawDetail(track) {
   const { pool, health, points } = track;
   detail.dataset.level = health.level;
   setText(find("h2", detail), pool.name);
-  const workers = `${pool.busy + pool.idle} of ${counted(pool.max_children, "worker")} started`;
-  setText(find(".setup", detail), [pool.kind, pool.mode, pool.listen, workers].filter(Boolean).join(" · "));
+  const workers = `${placesTaken(pool) + pool.idle} of ${counted(pool.max_children, "worker")} started`;
+  const draining = pool.draining > 0 && `${pool.draining} more draining`;
+  setText(find(".setup", detail), [pool.kind, pool.mode, pool.listen, workers, draining].filter(Boolean).join(" · "));
   setText(find(".problem", detail), health.text);
   find(".problem", detail).hidden = !health.text;
   for (const { figure, series } of charts) {
     setText(find(".scale", figure), series.format(drawPlot(figure, track, series)));
     setText(find(".since", figure), `−${duration(timeSpan(points))}`);
   }
-  const terms = facts(pool).map(([term, value]) => element("div", element("dt", term), element("dd", value)));
-  find("dl", detail).replaceChildren(...terms);
-
-  const oldestFirst = [...pool.workers].sort((a, b) => b.request.duration_micros - a.request.duration_micros);
-  const unlisted = oldestFirst.length - MAX_LISTED_REQUESTS;
-  find("tbody", detail).replaceChildren(...oldestFirst.slice(0, MAX_LISTED_REQUESTS).map(requestRow));
-  find("table", detail).hidden = oldestFirst.length === 0;
-  const note = unlisted > 0 ? `And ${unlisted} newer ones.` : "";
-  setText(find(".empty", detail), oldestFirst.length === 0 ? "No request is running." : note);
+  const terms = find("dl", detail);
+  for (const [index, [term, value]] of facts(pool).entries()) {
+    const fact = terms.children[index] ?? terms.appendChild(find("div", instance("fact")));
+    setText(find("dt", fact), term);
+    setText(find("dd", fact), value);
+  }
+  drawRequests(pool);
 }
 
-/** Pools in trouble come first, and the first is shown in detail until another is picked. */
+/** Pools in trouble come first, and the first is shown in detail until one is picked, or text is selected there. */
 function drawPools() {
   const wanted = filter.value.trim().toLowerCase();
   const shown = worstFirst().filter(({ pool }) => pool.name.toLowerCase().includes(wanted));
-  const selected = shown.find(({ pool }) => pool.name === picked) ?? shown.at(0);
-  const list = find("#list");
-  if (shown.length !== list.children.length || shown.some(({ row }, index) => row !== list.children[index])) {
-    const focused = document.activeElement;
-    list.replaceChildren(...shown.map(({ row }) => row));
-    if (focused instanceof HTMLButtonElement) focused.focus({ preventScroll: true });
-  }
-  for (const track of shown) track.row.ariaCurrent = String(track === selected);
+  const name = picked || (holdsSelection(detail) ? inDetail : "");
+  const selected = shown.find(({ pool }) => pool.name === name) ?? shown.at(0);
+  inDetail = selected?.pool.name ?? "";
+  arrange(find("#list"), shown.map(rowOf));
+  for (const track of shown) rowOf(track).ariaCurrent = String(track === selected);
   find("#no-match").hidden = shown.length > 0;
   detail.hidden = !selected;
   if (selected) drawDetail(selected);
@@ -294,24 +170,29 @@ function worstFirst() {
 function announce(level, text) {
   find("#verdict").dataset.level = level;
   setText(find("#verdict"), text);
-  document.title = level === "ok" ? "fpm" : `⚠ ${text} · fpm`;
+  document.title = level === "ok" ? "fpm" : `⚠ ${visible(text)} · fpm`;
 }
 
-/** @param {Report} report */
-function drawSummary({ version, pid, phase, started, reloads, dropped_log_lines: dropped, pools }) {
+/** @param {Overview} report */
+function drawVerdict({ phase, failed_reload: failedReload, pools }) {
   const troubled = worstFirst().filter(({ health }) => health.level !== "ok");
   const named = troubled.slice(0, 3).map(({ pool, health }) => `${pool.name} is ${health.word}`);
   if (troubled.length > named.length) named.push(`${troubled.length - named.length} more in trouble`);
+  if (failedReload) named.push(`A reload failed at ${clockTime(failedReload.time)}; see fpm status`);
   if (phase !== "serving") announce("warning", `fpm is ${phase}`);
-  else if (troubled.length > 0) announce(troubled[0].health.level, named.join(" · "));
+  else if (named.length > 0) announce(troubled.at(0)?.health.level ?? "warning", named.join(" · "));
   else announce("ok", pools.length === 1 ? "The pool is healthy" : `All ${pools.length} pools are healthy`);
+}
 
+/** @param {Overview} report */
+function drawSummary({ version, pid, started, reloads, dropped_log_lines: dropped, pools }) {
   const master = [
     `version ${version}`,
     `pid ${pid}`,
     `up ${duration(Math.max(0, (pools.at(0)?.taken ?? started) - started))}`,
     reloads.succeeded > 0 && counted(reloads.succeeded, "reload"),
     reloads.failed > 0 && counted(reloads.failed, "failed reload"),
+    oldMaster && "old master draining",
     dropped > 0 && counted(dropped, "dropped log line"),
   ];
   setText(find("#master"), master.filter(Boolean).join(" · "));
@@ -328,7 +209,16 @@ function drawSummary({ version, pid, phase, started, reloads, dropped_log_lines:
 
 /** @type {Map<string, Track>} */
 let tracks = new Map();
+/** @type {Map<string, HTMLElement>} */
+let poolRows = new Map();
+/** By pid and number of the request. @type {Map<string, HTMLElement>} */
+let requestRows = new Map();
 let picked = "";
+let inDetail = "";
+/** That of the histograms, in seconds. */
+let lastBound = 0;
+/** @type {Overview["old_master"]} */
+let oldMaster = null;
 let lastAnswer = "";
 
 const detail = find("#detail");
@@ -340,7 +230,7 @@ const charts = Object.values(SERIES).map((series) => {
   return { figure, series };
 });
 
-/** @returns {Promise<Report | undefined>} */
+/** @returns {Promise<Overview | undefined>} */
 async function fetchReport() {
   try {
     const response = await fetch("status.json", { signal: AbortSignal.timeout(POLL_TIMEOUT * 1000) });
@@ -361,12 +251,31 @@ async function poll() {
   lastAnswer = new Date().toLocaleTimeString();
   const bounds = report.bucket_bounds_micros;
   tracks = new Map(report.pools.map((pool) => [pool.name, record(tracks.get(pool.name), pool, bounds)]));
+  poolRows = new Map(report.pools.map(({ name }) => [name, poolRows.get(name) ?? newRow(name)]));
+  [lastBound, oldMaster] = [bounds[bounds.length - 1] / 1e6, report.old_master];
   find("main").hidden = false;
   tracks.forEach(drawRow);
+  drawVerdict(report);
   drawSummary(report);
   drawPools();
 }
 
+/** The address holds the choice, so that a refresh or a link keeps it. @param {string} words @param {string} pool */
+function choose(words, pool) {
+  picked = pool;
+  drawPools();
+  const choice = new URLSearchParams(Object.entries({ filter: words, pool }).filter(([, value]) => value));
+  history.replaceState(null, "", `#${choice}`);
+}
+
+function recallChoice() {
+  const choice = new URLSearchParams(location.hash.slice(1));
+  [filter.value, picked] = [choice.get("filter") ?? "", choice.get("pool") ?? ""];
+  drawPools();
+}
+
 find(".charts").append(...charts.map(({ figure }) => figure));
-filter.addEventListener("input", drawPools);
-poll();
+filter.addEventListener("input", () => choose(filter.value, picked));
+addEventListener("hashchange", recallChoice);
+recallChoice();
+poll().then(() => find("[aria-current=true]")?.scrollIntoView({ block: "nearest" }));

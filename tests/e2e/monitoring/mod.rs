@@ -1,8 +1,12 @@
 //! What operators see: status, the monitor, logs and stack traces.
 
+mod browser;
 mod logs;
 mod memory;
 mod monitor;
+mod page_facts;
+mod page_layout;
+mod site;
 mod status;
 mod targets;
 mod traces;

@@ -1,9 +1,9 @@
-//! The HTTP monitor, with Prometheus and Chromium as its clients.
+//! The HTTP monitor, with Prometheus as its client.
 
 use std::io::{Read, Write};
 
 use testbed::http::Client;
-use testbed::{Address, Daemon, Server, ServerBuilder, Signal, free_port, is_root, process, until, until_some};
+use testbed::{Address, Daemon, Server, ServerBuilder, Signal, free_port, process, until};
 
 use super::{evaluating, occupy};
 use crate::kinds::{Scripted, gate};
@@ -105,31 +105,4 @@ fn the_monitor_caps_size_time_and_connections() {
     monitor.get("/healthz").ok();
     assert!(process::open_files(server.pid()).len() <= before + 64);
     assert!(silent.iter_mut().all(|socket| socket.read(&mut [0]).unwrap() == 0));
-}
-
-#[test]
-fn the_live_page_shows_the_pool_in_trouble_first_and_request_text_as_text() {
-    let calm = "[calm]\n{identity}\nlisten = {dir}/calm.sock\npm = ondemand\npm.max_children = 1";
-    let server = monitored().pool("pm.wedged_after = 1s").pool(calm).start();
-    let request = server.code(&gate("busy")).param("SCRIPT_NAME", "/<img src=x>").param("QUERY_STRING", "token=secret");
-    let _busy = (server.begin(&request), server.wait_at("busy"), server.begin(&server.code("")));
-    let monitor = Client::new(server.port());
-    until("the pool is wedged", || monitor.get("/readyz").status == 503);
-    assert!(!monitor.get("/status.json").ok().contains("secret"));
-
-    let page = until_some("the page has drawn its pools", || {
-        let mut chromium = process::command("chromium");
-        chromium.args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]);
-        chromium.args(["--disable-background-networking", "--disable-component-update"]);
-        chromium
-            .arg("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
-            .args(is_root().then_some("--no-sandbox"));
-        chromium
-            .arg(server.expand("--user-data-dir={dir}/chromium"))
-            .args(["--virtual-time-budget=1000", "--dump-dom"]);
-        let dom = process::run(chromium.arg(monitor.url("/"))).success().stdout;
-        Some(dom[dom.find("<body")?..dom.find("<template")?].to_owned()).filter(|page| page.contains(">calm<"))
-    });
-    assert!(page.contains("Wedged") && page.find(">www<").unwrap() < page.find(">calm<").unwrap(), "{page}");
-    assert!(page.contains("/&lt;img src=x&gt;") && !page.contains("secret"), "{page}");
 }
