@@ -4,7 +4,7 @@
 
 struct opcache_state {
 	uint64_t figures[6], restarts;
-	bool restart_is_pending, is_used;
+	bool restart_is_pending, is_used, is_full;
 };
 
 /* The time that a worker has for its boot. */
@@ -20,7 +20,7 @@ struct opcache_state {
 static zend_op_array *(*compile_below_opcache)(zend_file_handle *file, int type);
 static zend_op_array *(*compile_with_opcache)(zend_file_handle *file, int type);
 static bool disguised, has_compiled;
-static zend_function status_function = { .internal_function = { .type = ZEND_INTERNAL_FUNCTION } };
+static zif_handler status_handler, reset_handler;
 
 static void set_disguise(bool wanted)
 {
@@ -43,6 +43,7 @@ static zend_op_array *compile_then_disguise(zend_file_handle *file, int type)
 {
 	has_compiled = true;
 	zend_op_array *code = compile_below_opcache(file, type);
+	note_compiled(file, code);
 	set_disguise(true);
 	return code;
 }
@@ -77,25 +78,35 @@ bool shim_take_has_compiled(void)
 	return answer;
 }
 
-/* Opcache exports no figures, so they come from its PHP function. Profilers do not see its handler being called. */
-static bool get_status(zval *status)
+/* Opcache exports nothing, so this calls a function of its for scripts, with false for each argument. Profilers do not see it. */
+static void call_opcache(zif_handler handler, uint32_t arguments, zval *result)
 {
-	bool is_short_of_memory = PG(memory_limit) > 0 && zend_memory_usage(true) + (4 << 20) > (size_t) PG(memory_limit);
-	if (!status_function.internal_function.handler || is_short_of_memory) {
-		return false;
+	static zend_function function = { .internal_function = { .type = ZEND_INTERNAL_FUNCTION } };
+	ZVAL_NULL(result);
+	if (!handler) {
+		return;
 	}
 	/* opcache.restrict_api goes by the name of the running script. */
 	char *script = SG(request_info).path_translated;
 	SG(request_info).path_translated = INI_STR("opcache.restrict_api");
-	zend_execute_data *call = zend_vm_stack_push_call_frame(ZEND_CALL_TOP_FUNCTION, &status_function, 1, NULL);
-	ZVAL_FALSE(ZEND_CALL_ARG(call, 1));
+	zend_execute_data *call = zend_vm_stack_push_call_frame(ZEND_CALL_TOP_FUNCTION, &function, arguments, NULL);
+	for (uint32_t number = 1; number <= arguments; number++) {
+		ZVAL_FALSE(ZEND_CALL_ARG(call, number));
+	}
 	call->prev_execute_data = EG(current_execute_data);
 	EG(current_execute_data) = call;
-	ZVAL_NULL(status);
-	status_function.internal_function.handler(call, status);
+	handler(call, result);
 	EG(current_execute_data) = call->prev_execute_data;
 	zend_vm_stack_free_call_frame(call);
 	SG(request_info).path_translated = script;
+}
+
+static bool get_status(zval *status)
+{
+	if (PG(memory_limit) > 0 && zend_memory_usage(true) + (4 << 20) > (size_t) PG(memory_limit)) {
+		return false;
+	}
+	call_opcache(status_handler, 1, status);
 	return Z_TYPE_P(status) == IS_ARRAY;
 }
 
@@ -126,6 +137,7 @@ static __attribute__((noinline)) bool read_state(struct opcache_state *state)
 		.restarts = statistic(&status, "oom_restarts") + statistic(&status, "hash_restarts") + statistic(&status, "manual_restarts"),
 		.restart_is_pending = figure(&status, NULL, "restart_pending"),
 		.is_used = figure(&status, NULL, "opcache_enabled"),
+		.is_full = figure(&status, NULL, "cache_full"),
 	};
 	zval_ptr_dtor(&status);
 	return has_figures;
@@ -140,6 +152,14 @@ bool shim_opcache_state(struct opcache_state *state)
 		} zend_end_try();
 	}
 	return found;
+}
+
+void shim_reset_opcache(void)
+{
+	zval result;
+	zend_try {
+		call_opcache(reset_handler, 0, &result);
+	} zend_end_try();
 }
 
 static bool was_emptied_lately(void)
@@ -163,20 +183,22 @@ static ZEND_NAMED_FUNCTION(reset_cache)
 	rs_report_opcache();
 }
 
-/* The module's own list still has it if disable_functions names it. */
-static void find_status_function(void)
+/* The module's own list still has them if disable_functions names them. */
+static void find_handlers(void)
 {
 	zend_module_entry *module = find_module("zend opcache");
 	for (const zend_function_entry *entry = module ? module->functions : NULL; entry && entry->fname; entry++) {
 		if (!strcmp(entry->fname, "opcache_get_status")) {
-			status_function.internal_function.handler = entry->handler;
+			status_handler = entry->handler;
+		} else if (!strcmp(entry->fname, "opcache_reset")) {
+			reset_handler = entry->handler;
 		}
 	}
 }
 
 void hook_below_opcache(void)
 {
-	find_status_function();
+	find_handlers();
 	compile_below_opcache = zend_compile_file;
 	zend_compile_file = compile_then_disguise;
 	wrap_function("opcache_compile_file", compile_ahead);

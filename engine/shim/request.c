@@ -136,11 +136,12 @@ void shim_reply(int status, struct text body)
 	} zend_end_try();
 }
 
-bool shim_resolves(struct text path)
+struct text shim_real_path(struct text path)
 {
-	char name[MAXPATHLEN], resolved[MAXPATHLEN];
+	static char resolved[MAXPATHLEN];
+	char name[MAXPATHLEN];
 	if (path.length >= sizeof name) {
-		return false;
+		return text_of_c(NULL);
 	}
 	memcpy(name, path.bytes, path.length);
 	name[path.length] = '\0';
@@ -148,7 +149,7 @@ bool shim_resolves(struct text path)
 	zend_try {
 		found = tsrm_realpath(name, resolved) != NULL;
 	} zend_end_try();
-	return found;
+	return text_of_c(found ? resolved : NULL);
 }
 
 struct text shim_doc_root(void)

@@ -115,6 +115,7 @@ void bind_opcache_to_us(void);
 void hook_below_opcache(void);
 void hook_above_opcache(void);
 void drop_disguise(void);
+void note_compiled(const zend_file_handle *file, const zend_op_array *code);
 void hook_signal_functions(void);
 void take_signals_as_worker(void);
 void expect_timeout_handler(bool is_expected);
@@ -139,7 +140,7 @@ void begin_session(bool for_request);
 void end_session(void);
 
 /* In Rust. */
-void rs_extensions_loaded(void);
+void rs_extensions_loaded(struct text php_ini, struct text scanned);
 void rs_extensions_started(void);
 void rs_log(struct text message);
 void rs_visit(void *visitor, struct text name, struct text value, bool is_plain);
@@ -173,5 +174,6 @@ bool rs_peek(const void *address, struct room room);
 void rs_shield_from_signals(bool script_has_handlers, sigset_t *mask);
 void rs_reset_signals(void);
 void rs_report_opcache(void);
+void rs_note_compiled(struct text file, uint64_t settings);
 
 #endif

@@ -10,6 +10,8 @@ struct start {
 	bool no_ini, extended_info, prints;
 };
 
+extern char *php_ini_opened_path, *php_ini_scanned_files;
+
 struct options shim_options;
 struct behaviours shim_behaviours;
 enum role shim_role;
@@ -45,7 +47,7 @@ static PHP_MINIT_FUNCTION(fpm)
 #if HAS_LOOPS
 	register_task_exception();
 #endif
-	rs_extensions_loaded();
+	rs_extensions_loaded(text_of_c(php_ini_opened_path), text_of_c(php_ini_scanned_files));
 	return SUCCESS;
 }
 

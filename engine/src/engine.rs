@@ -1,9 +1,10 @@
 //! Safe calls into PHP. Each is a method of a token that proves what the call needs, and that stays on its thread.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 use std::io;
 use std::marker::PhantomData;
-use std::path::PathBuf;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 
 use fpm::worker::script::as_path;
 
@@ -131,7 +132,11 @@ impl Php {
 
     /// PHP's realpath cache answers this without a system call.
     pub fn resolves(self, path: &[u8]) -> bool {
-        unsafe { ffi::shim_resolves(path.into()) }
+        unsafe { ffi::shim_real_path(path.into()) }.get().is_some()
+    }
+
+    pub fn real_path(self, path: &[u8]) -> Option<PathBuf> {
+        unsafe { ffi::shim_real_path(path.into()) }.get().map(|path| as_path(path).into())
     }
 
     pub fn doc_root(self) -> Option<Vec<u8>> {
@@ -193,6 +198,17 @@ impl Running<'_> {
     /// Whether a file has been compiled, and not found in opcache, since the last call.
     pub fn take_has_compiled(self) -> bool {
         unsafe { ffi::shim_take_has_compiled() }
+    }
+
+    /// Puts a file into opcache, unless the settings that shape its code have another digest by now.
+    pub fn compile(self, file: &Path, settings: u64) {
+        if let Ok(path) = CString::new(file.as_os_str().as_bytes()) {
+            unsafe { ffi::shim_compile(path.as_ptr(), settings) }
+        }
+    }
+
+    pub fn reset_opcache(self) {
+        unsafe { ffi::shim_reset_opcache() }
     }
 
     pub fn opcache_state(self) -> Option<OpcacheState> {

@@ -135,6 +135,7 @@ pub struct OpcacheState {
     pub restart_is_pending: bool,
     /// Whether this request takes its code from the cache.
     pub is_used: bool,
+    pub is_full: bool,
 }
 
 #[repr(C)]
@@ -236,7 +237,7 @@ unsafe extern "C" {
     pub fn shim_free_user_settings(table: *mut Table);
     pub fn shim_read_user_settings(table: *mut Table, directory: *const c_char, filename: *const c_char);
 
-    pub fn shim_resolves(path: Text) -> bool;
+    pub fn shim_real_path<'a>(path: Text) -> Text<'a>;
     pub fn shim_doc_root<'a>() -> Text<'a>;
     pub fn shim_form_limit() -> u64;
     pub fn shim_request_start(request: &Request) -> bool;
@@ -255,5 +256,7 @@ unsafe extern "C" {
     pub fn shim_last_error<'a>() -> Text<'a>;
     pub fn shim_take_has_compiled() -> bool;
     pub fn shim_opcache_state(state: &mut OpcacheState) -> bool;
+    pub fn shim_reset_opcache();
+    pub fn shim_compile(path: *const c_char, settings: u64);
     pub fn shim_request_end();
 }

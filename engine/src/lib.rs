@@ -1,6 +1,9 @@
 //! The engine: the manager and workers of PHP pools. The master preloads it, with the shim of `../shim` for that
 //! version, into the installed PHP's executable.
 
+// `cargo test --lib` overrides the manifest, and a test program would have no PHP to link to.
+#![cfg(not(test))]
+
 mod engine;
 mod entry;
 mod ffi;
@@ -18,7 +21,7 @@ use fpm::worker::{Engine, Tracer, Worker};
 
 use self::engine::Php;
 use self::ffi::Role;
-use self::modes::{classic, resident};
+use self::modes::{classic, refill, resident};
 
 /// # Safety
 /// As for [`startup::start`].
@@ -49,6 +52,7 @@ fn answer_lookups(php: Php, channel: &ManagerLink) {
         let answer = match lookup {
             Lookup::Constant(name) => settings::constant(php, &name),
             Lookup::IniEntry(name) => php.php_ini_value(&name),
+            Lookup::IniDigest => Some(startup::facts(php).ini_digest.to_string()),
         };
         let _ = channel.send(&ManagerReport::Found(answer));
     }
@@ -73,9 +77,11 @@ impl Engine for PhpEngine {
         if !self.has_pool_settings {
             settings::apply_pool(php, &worker.pool.php.settings);
         }
-        session::lend(php, worker, role, || match script {
-            Some(script) => resident::serve(php, &script, role),
-            None => classic::serve(php),
+        let refill = worker.refill.take();
+        session::lend(php, worker, role, || match (refill, script) {
+            (Some((journal, until)), _) => refill::run(php, &journal, until),
+            (None, Some(script)) => resident::serve(php, &script, role),
+            (None, None) => classic::serve(php),
         })
     }
 

@@ -91,7 +91,12 @@ pub fn with<T>(access: impl FnOnce(&mut Session) -> T) -> T {
 /// Sends a message where php-fpm does: to the web server, and to the worker's own stderr.
 pub fn report(level: &str, text: &[u8]) {
     let to_stderr = try_with(|session| {
-        if !session.in_request && session.role != Role::Classic && !session.worker.pool.output.catch {
+        let is_warming_up = session.worker.is_warming_up();
+        if is_warming_up {
+            session.worker.note_for_warmup(&String::from_utf8_lossy(text));
+        }
+        let has_no_reader = !session.worker.exchange.is_replying() && (session.role != Role::Classic || is_warming_up);
+        if has_no_reader && !session.worker.pool.output.catch {
             session.worker.log(Level::Warning, String::from_utf8_lossy(text).into_owned());
             return false;
         }
@@ -190,6 +195,10 @@ pub fn take_stock(request: Running) {
             session.worker.suspect_subprocesses();
         }
     });
+    // With `error_log` set, it has gone to that file alone.
+    if let Some(error) = with(|session| session.worker.is_warming_up()).then(|| request.last_error()).flatten() {
+        with(|session| session.worker.note_for_warmup(&error));
+    }
     opcache::report(request);
 }
 

@@ -1,23 +1,30 @@
 //! Starts PHP, and gives up root at the right moment.
 
 use std::ffi::{CString, c_char};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Mutex;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use fpm::config::{PhpSetting, PhpValue};
 use fpm::protocol::{ManagerSpec, PhpFacts, PhpFlags, PoolContext, TenantKey};
 use fpm::rights;
 use fpm::status::PhpHeaders;
 use fpm::sys::process;
+use fpm::worker::script::as_path;
 
 use crate::engine::Php;
-use crate::ffi::{self, Visitor};
+use crate::ffi::{self, Text, Visitor};
 use crate::settings;
 
 /// For PHP's hooks, while it starts.
 static STARTING: Mutex<Option<TenantKey>> = Mutex::new(None);
+
+/// Taken before a change of user or root can hide the files.
+static INI_DIGEST: AtomicU64 = AtomicU64::new(0);
 
 fn starting() -> std::sync::MutexGuard<'static, Option<TenantKey>> {
     STARTING.lock().expect("a panic aborts")
@@ -88,13 +95,24 @@ fn setting_line(PhpSetting { name, value, .. }: &PhpSetting) -> String {
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn rs_extensions_loaded() {
+extern "C" fn rs_extensions_loaded(php_ini: Text, scanned: Text) {
+    INI_DIGEST.store(digest_of_files(php_ini.or_empty(), scanned.or_empty()), Relaxed);
     if let Some((key, own)) = starting().as_ref().and_then(|key| Some((key, pool_context(key)?))) {
         let confined = rights::confine(&key.confinement);
         if let Err(reason) = confined.and_then(|()| rights::settle(own.chdir.as_deref(), own.clear_env, &own.env)) {
             process::exit(process::fail(&reason));
         }
     }
+}
+
+/// `scanned` has a name on each line, and a comma between them.
+fn digest_of_files(php_ini: &[u8], scanned: &[u8]) -> u64 {
+    let names = scanned.split(|&byte| byte == b'\n').map(|line| line.strip_suffix(b",").unwrap_or(line));
+    let mut digest = DefaultHasher::new();
+    for path in [php_ini].into_iter().chain(names).map(as_path).filter(|path| path.is_file()) {
+        (path, std::fs::read(path).ok()).hash(&mut digest);
+    }
+    digest.finish()
 }
 
 /// # Safety
@@ -119,7 +137,7 @@ pub fn facts(php: Php) -> PhpFacts {
         powered_by: exposed.then(|| format!("PHP/{}", version(php))),
         charset: setting("default_charset"),
     };
-    PhpFacts { version_id: php.version_id(), headers }
+    PhpFacts { version_id: php.version_id(), headers, ini_digest: INI_DIGEST.load(Relaxed) }
 }
 
 pub fn print_version(php: Php) {

@@ -40,6 +40,7 @@ pub fn run(
         program: named.unwrap_or_else(|| launcher.own_path().into()),
         log_to_stderr: !config.global.daemonize && (args.force_stderr || io::stderr().is_terminal()),
         prints_table: io::stdout().is_terminal() && !inheritance.is_upgrade(),
+        directory: std::env::current_dir().unwrap_or_default(),
         options,
         arguments,
     };

@@ -93,6 +93,7 @@ pub struct Pool {
     pub pm: ProcessManager,
     pub kind: Kind,
     pub watch: Vec<String>,
+    pub warmup: Warmup,
     pub dispatch: Dispatch,
     /// The task pools that this pool may submit to.
     pub task_pools: Vec<String>,
@@ -245,6 +246,23 @@ impl Kind {
     pub fn runs_php(&self) -> bool {
         matches!(self, Self::Php | Self::Resident { .. } | Self::Task { .. })
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Warmup {
+    pub opcache: bool,
+    pub urls: Vec<WarmupUrl>,
+    /// The script that answers them.
+    pub script: PathBuf,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WarmupUrl {
+    pub is_https: bool,
+    pub host: String,
+    pub port: Option<u16>,
+    /// The path and the query.
+    pub target: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

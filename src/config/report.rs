@@ -25,6 +25,13 @@ pub struct Message {
     pub detail: Vec<String>,
 }
 
+impl Message {
+    /// The pool that it is about.
+    pub fn pool(&self) -> Option<&str> {
+        Some(self.text.strip_prefix("[pool ")?.split_once("] ")?.0)
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Place {
     pub file: usize,

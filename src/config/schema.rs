@@ -9,6 +9,8 @@ use super::setting::{Directive, Setting, Slot, section};
 
 const LISTENING: &[WorkerKind] = &[Php, Resident, Fastcgi, Cgi];
 const PHP: &[WorkerKind] = &[Php, Resident, Task];
+const SERVING_PHP: &[WorkerKind] = &[Php, Resident];
+const ORDINARY: &[WorkerKind] = &[Php];
 const SCRIPTED: &[WorkerKind] = &[Resident, Task];
 const FASTCGI: &[WorkerKind] = &[Fastcgi];
 const TASK: &[WorkerKind] = &[Task];
@@ -186,6 +188,12 @@ section! { POOL, PoolSettings {
     /// Reload the pool when a file changes that matches one of these absolute glob patterns, as the master sees them.
     /// A directory stands for all files below it, except hidden ones.
     new "worker.watch" => watch: AnyList;
+    /// At a reload or upgrade, compile the files that the old opcache held before the new workers take requests.
+    new "warmup.opcache" for PHP => warmup_opcache: bool = "yes";
+    /// Paths or whole URLs that a new generation must answer below 500 before it takes requests.
+    new "warmup.urls" for SERVING_PHP => warmup_urls: BlankList;
+    /// The front controller that answers `warmup.urls`, inside the chroot if there is one.
+    new "warmup.script" for ORDINARY => warmup_script: String;
     /// Task pools that this pool's scripts may send tasks to.
     new "task.pools" for PHP => task_pools: AnyList;
     /// Most tasks that may wait.

@@ -46,6 +46,10 @@ pub struct Budget {
     pub light_pools: Tally,
     /// Those that count against `process.max`.
     pub workers: Tally,
+    /// Those too that a reload has replaced, and those on trial. They may be twice as many.
+    pub old_and_new_workers: Tally,
+    /// Workers on trial that wait for room among them.
+    pub awaited_workers: Tally,
     cores: usize,
     /// Pools with waiting requests that `process.max` keeps from forking, longest first.
     starved: VecDeque<PoolId>,
@@ -111,6 +115,15 @@ impl Budget {
         self.room_for_connections() > 0 && 3 * self.parcels.count() < self.connection_capacity()
     }
 
+    /// For what only makes things faster.
+    pub fn has_room_for_comforts(&self) -> bool {
+        self.free_descriptors() > self.descriptor_limit / 2
+    }
+
+    pub fn cores(&self) -> usize {
+        self.cores
+    }
+
     /// A light pool's share.
     pub fn cores_for_one(&self) -> usize {
         self.cores.div_ceil(self.light_pools.count().max(1))
@@ -119,7 +132,9 @@ impl Budget {
     /// How many more workers `process.max` allows a pool. What comes free goes to those that have waited longest.
     pub fn allowance(&self, pool: PoolId) -> usize {
         let ahead = self.starved.iter().take_while(|&&other| other != pool).count();
-        self.process_max.map_or(usize::MAX, |limit| limit.saturating_sub(self.workers.count() + ahead))
+        let Some(limit) = self.process_max else { return usize::MAX };
+        let old_and_new = self.old_and_new_workers.count() + self.awaited_workers.count().min(1);
+        limit.saturating_sub(self.workers.count()).min((2 * limit).saturating_sub(old_and_new)).saturating_sub(ahead)
     }
 
     pub fn set_starved(&mut self, pool: PoolId, is_starved: bool) {

@@ -1,6 +1,6 @@
 //! A pool's settings as one start or reload made them. A worker keeps its generation for life.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::io;
 use std::path::Path;
 use std::rc::Rc;
@@ -11,7 +11,7 @@ use super::tenant::Runtime;
 use crate::config::{self, Dispatch, Global, Level, LogFormat, Mechanism};
 use crate::log::access::RequestLog;
 use crate::log::{Log, Logs, Throttle};
-use crate::protocol::Attachment;
+use crate::protocol::{Attachment, Duty, journal};
 use crate::sys::socket::SharedFd;
 use crate::sys::{Context, ready_set};
 
@@ -25,6 +25,10 @@ pub struct Generation {
     pub is_direct: bool,
     /// The workers' end of the access feed, which is made for the first of them.
     access_feed: OnceCell<(SharedFd, Lease)>,
+    /// See [`journal`]. It too is made for the first worker.
+    journal: OnceCell<(SharedFd, Lease)>,
+    /// Whether a worker has answered `warmup.urls` well, if there are any.
+    pub has_passed_warmup: Cell<bool>,
     complaints: RefCell<Throttle<5>>,
     chatter: RefCell<Throttle<2000>>,
 }
@@ -34,12 +38,14 @@ impl Generation {
         let has_epoll = ready_set::AVAILABLE && ctx.poller.mechanism() == Mechanism::Epoll;
         Self {
             is_direct: has_epoll && config.dispatch == Dispatch::Idle && config.listen.is_some(),
+            has_passed_warmup: config.warmup.urls.is_empty().into(),
             config,
             runtime,
             logs,
             log_format: global.log_format,
             log_limit: global.log_limit,
             access_feed: OnceCell::new(),
+            journal: OnceCell::new(),
             complaints: RefCell::default(),
             chatter: RefCell::default(),
         }
@@ -52,6 +58,22 @@ impl Generation {
             let _ = self.access_feed.set((end.into(), ctx.budget.descriptors.lease()));
         }
         Ok(self.access_feed.get().map(|(end, _)| end.into()))
+    }
+
+    pub fn duty(&self) -> Duty {
+        if self.has_passed_warmup.get() { Duty::Serve } else { Duty::ProveAndServe }
+    }
+
+    /// Where descriptors are short, the pool does without.
+    pub fn journal(&self, ctx: &Ctx) -> Option<Attachment> {
+        if self.journal.get().is_none() && self.config.warmup.opcache && ctx.budget.has_room_for_comforts() {
+            let _ = self.journal.set((journal::create().ok()?.into(), ctx.budget.descriptors.lease()));
+        }
+        self.journal.get().map(|(journal, _)| journal.into())
+    }
+
+    pub fn written_journal(&self) -> Option<SharedFd> {
+        self.journal.get().map(|(journal, _)| journal.clone()).filter(|journal| !journal::is_empty(journal))
     }
 
     pub fn say(&self, level: Level, text: &str, ctx: &mut Ctx) {

@@ -30,7 +30,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::rc::Rc;
 use std::time::Duration;
 
-pub use self::control::command::{Answer, Command};
+pub use self::control::command::{Answer, Command, Origin};
 use self::control::queries;
 use self::control::socket::{Control, Request};
 use self::ctx::{Ctx, ECHO_TIME, RETRY, earliest};
@@ -47,6 +47,7 @@ use self::host::systemd::Notifier;
 use self::ids::{ClientId, PoolId, Token};
 use self::lifecycle::in_force::{InForce, Services};
 use self::lifecycle::phase::{self, Action, Phase};
+use self::lifecycle::refill;
 use self::lifecycle::reload::{Progress, Reload, Reloads};
 use self::lifecycle::scope::Scope;
 use self::lifecycle::upgrade::{Outcome, Succession, Upgrade};
@@ -118,10 +119,12 @@ impl Master {
         inheritance: &mut Inheritance,
         on_ready: OnReady,
     ) -> Self {
-        let Inheritance { listeners, predecessor, is_relayed_to, notifier } = std::mem::take(inheritance);
+        let Inheritance { listeners, predecessor, is_relayed_to, notifier, journals } = std::mem::take(inheritance);
+        let mut in_force = InForce::new(invocation, config.global.clone(), Listeners::new(listeners));
+        in_force.predecessors_journals = predecessor.as_ref().map(|_| journals);
         Self {
             phase: Phase::Starting,
-            in_force: InForce::new(invocation, config.global.clone(), Listeners::new(listeners)),
+            in_force,
             fleet: Fleet::default(),
             reloads: Reloads::starting_with(config),
             control: Control::default(),
@@ -289,6 +292,7 @@ impl Master {
             Command::Ping { pool } => {
                 return Ok(Some(queries::ping(&self.overview(&self.select(pool)?, Detail::Basic))));
             }
+            Command::Origin => return Ok(Some(queries::origin(&self.in_force.invocation))),
             Command::Trace { pool } => {
                 let (is_for_all, selected, mut count) = (pool.is_none(), self.select(pool)?, 0);
                 let is_selected = |pool: &Pool| is_for_all || selected.contains(&pool.id());
@@ -369,19 +373,17 @@ impl Master {
         }
     }
 
-    fn complete_reload(&mut self, Reload { scope, clients }: &Reload) {
+    fn complete_reload(&mut self, Reload { scope, clients, changes }: &Reload) {
         let logs = &mut self.ctx.logs;
         logs.say(Level::Notice, format!("fpm is running, pid {}", std::process::id()));
         logs.say(Level::Notice, "ready to handle connections");
         self.notifier.ready("Ready to handle connections");
         self.notifier.log_settings(self.in_force.global(), logs);
-        let text = match scope {
-            Scope::Start => return self.complete_start(),
-            Scope::Pool(name) => format!("reloaded pool {name}\n"),
-            _ => "reloaded\n".into(),
-        };
+        if *scope == Scope::Start {
+            return self.complete_start();
+        }
         self.reload_history.note_success(scope.pool());
-        self.control.answer_all(clients, &Answer::success(text), &self.ctx);
+        self.control.answer_all(clients, &Answer::success(changes.describe(scope)), &self.ctx);
     }
 
     fn complete_start(&mut self) {
@@ -399,7 +401,7 @@ impl Master {
         }
     }
 
-    fn fail_reload(&mut self, Reload { scope, clients }: &Reload, error: StartError) {
+    fn fail_reload(&mut self, Reload { scope, clients, .. }: &Reload, error: StartError) {
         if *scope == Scope::Start {
             self.reloads.cancel_all(&self.in_force, &mut self.fleet, &mut self.ctx);
             self.phase.on(phase::Event::FailedToStart { code: error.give_up(&mut self.ctx.logs) }, self.ctx.now);
@@ -415,7 +417,9 @@ impl Master {
 
     fn begin_upgrade(&mut self) {
         let (listeners, is_relayed_to) = (self.in_force.listeners.all(), self.is_relayed_to);
-        match self.upgrade.begin(Bequest { listeners, notifier: &mut self.notifier, is_relayed_to }, &mut self.ctx) {
+        let journals = refill::journals_for_upgrade(&self.fleet.pools);
+        let bequest = Bequest { listeners, journals, notifier: &mut self.notifier, is_relayed_to };
+        match self.upgrade.begin(bequest, &mut self.ctx) {
             Ok(()) => (self.is_relayed_to, self.notifier) = (true, Notifier::default()),
             Err(reason) => self.fail_upgrade(reason),
         }

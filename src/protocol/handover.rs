@@ -33,7 +33,13 @@ pub struct Handover {
     pub is_relayed_to: bool,
     /// The channel to that parent, if it speaks to systemd for this process.
     pub stand_in: Option<RawFd>,
+    /// See [`super::journal`]. The first builds neither write nor read this.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub journals: Vec<(JournalOwner, RawFd)>,
 }
+
+/// A pool's name and its user's id.
+pub type JournalOwner = (String, Option<u32>);
 
 pub type ToSuccessor = Channel<PassedConnection, Verdict>;
 pub type ToPredecessor = Channel<Verdict, PassedConnection>;
@@ -94,7 +100,15 @@ mod tests {
         let text =
             r#"{"version":1,"pid":12,"channel":7,"listeners":[[5,true],[6,false]],"is_relayed_to":true,"stand_in":8}"#;
         let listeners = vec![(5, true), (6, false)];
-        let handover = Handover { version: 1, pid: 12, channel: 7, listeners, is_relayed_to: true, stand_in: Some(8) };
+        let handover = Handover {
+            version: 1,
+            pid: 12,
+            channel: 7,
+            listeners,
+            is_relayed_to: true,
+            stand_in: Some(8),
+            journals: Vec::new(),
+        };
         assert_eq!(serde_json::to_string(&handover).unwrap(), text);
         assert_eq!(serde_json::from_str::<Handover>(text).unwrap(), handover);
         assert_eq!([FLAG, VARIABLE, &version_line()], ["--handover-versions", "FPM_UPGRADE", "fpm handover 1"]);

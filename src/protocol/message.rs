@@ -70,6 +70,7 @@ pub enum Purpose {
 pub enum Lookup {
     Constant(String),
     IniEntry(String),
+    IniDigest,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -104,6 +105,8 @@ pub enum ManagerReport {
 pub struct PhpFacts {
     pub version_id: u32,
     pub headers: PhpHeaders,
+    /// Of the names and contents of php.ini and the files in `conf.d`.
+    pub ini_digest: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -116,6 +119,23 @@ pub struct Assignment {
     pub scoreboard: Attachment,
     /// Takes its lines, if the pool has an access log.
     pub access_log: Option<Attachment>,
+    /// Takes the files that it compiles, unless `warmup.opcache` is off.
+    pub journal: Option<Attachment>,
+    /// Whether its opcache was filled from an earlier one's journal.
+    pub is_refilled: bool,
+    pub duty: Duty,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Duty {
+    Serve,
+    /// The same, but only if `warmup.urls` are answered well, which no worker of its generation has shown yet.
+    ProveAndServe,
+    /// Compile what this journal lists, for as long as there is time, and then say [`Report::Ready`].
+    Refill {
+        journal: Attachment,
+        until: Moment,
+    },
 }
 
 #[derive(Serialize, Deserialize)]

@@ -6,6 +6,7 @@ mod attachment;
 mod channel;
 pub mod claim;
 pub mod handover;
+pub mod journal;
 mod manager_spec;
 mod message;
 mod payload;

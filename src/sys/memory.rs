@@ -89,13 +89,13 @@ impl<T: Shareable> Drop for Shared<T> {
 }
 
 #[cfg(target_os = "linux")]
-fn anonymous_file(name: &str) -> io::Result<File> {
+pub fn anonymous_file(name: &str) -> io::Result<File> {
     use nix::sys::memfd::{MFdFlags, memfd_create};
     Ok(memfd_create(name, MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?.into())
 }
 
 #[cfg(not(target_os = "linux"))]
-fn anonymous_file(name: &str) -> io::Result<File> {
+pub fn anonymous_file(name: &str) -> io::Result<File> {
     let (fd, path) = nix::unistd::mkstemp(&*format!("/tmp/{name}.XXXXXX"))?;
     std::fs::remove_file(path)?;
     Ok(super::fd::copy_above(fd, 0)?.into())

@@ -13,7 +13,9 @@ mod relay;
 pub mod script;
 mod signal_thread;
 mod tasks;
+mod warmup;
 
+use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::Ordering::SeqCst;
@@ -25,10 +27,11 @@ pub use self::exchange::{Exchange, Unread};
 use self::intake::Direct;
 use self::record::Recorder;
 use self::signal_thread::SignalThread;
+use self::warmup::Warmup;
 use crate::config::{Kind, Level, Pool};
 use crate::log::line::{FLUSH_MARK, Frame};
 use crate::protocol::scoreboard::Scoreboard;
-use crate::protocol::{Admission, Assignment, Attachment, Order, Payload, Report, WorkerId, WorkerLink};
+use crate::protocol::{Admission, Assignment, Attachment, Duty, Order, Payload, Report, WorkerId, WorkerLink, journal};
 use crate::status::{ExitReason, PhpHeaders, PoolSnapshot, Route, table};
 use crate::sys::group::RequestGroup;
 use crate::sys::memory::{Gauge, Shared};
@@ -86,6 +89,12 @@ pub struct Worker {
     pub exit_code: u8,
     /// Called once, when the worker next finds no job waiting.
     pub before_sleep: Option<fn()>,
+    pub journal: Option<journal::Writer>,
+    /// Whether its opcache was filled from an earlier one's journal.
+    pub is_refilled: bool,
+    /// That journal and the time to stop, if filling the cache is all that this process is for.
+    pub refill: Option<(File, Moment)>,
+    warmup: Warmup,
     id: WorkerId,
     link: &'static WorkerLink,
     scoreboard: &'static Scoreboard,
@@ -134,8 +143,29 @@ impl Worker {
         let Order::Assign(assignment) = link.receive().context(|| "cannot read the assignment".into())? else {
             return Err("the first order is no assignment".into());
         };
-        let Assignment { worker: id, pool, max_requests, log_format, log_limit, scoreboard, access_log } = *assignment;
-        sys::title::set(&format!("{}: pool {}", inheritance.title, pool.name));
+        let Assignment {
+            worker: id,
+            pool,
+            max_requests,
+            log_format,
+            log_limit,
+            scoreboard,
+            access_log,
+            journal,
+            is_refilled,
+            duty,
+        } = *assignment;
+        let (warmup, refill) = match duty {
+            Duty::Refill { journal, until } => (
+                Warmup::default(),
+                Some((journal.into_owned().context(|| "cannot read the journal".into())?.into(), until)),
+            ),
+            Duty::Serve if pool.kind == Kind::Php => (Warmup::default(), None),
+            Duty::Serve => (Warmup::new(&pool.warmup.urls, false), None),
+            Duty::ProveAndServe => (Warmup::new(&pool.warmup.urls, true), None),
+        };
+        let role = if refill.is_some() { "filling the opcache of" } else { "pool" };
+        sys::title::set(&format!("{}: {role} {}", inheritance.title, pool.name));
         if !inheritance.settled {
             crate::rights::settle(pool.chdir.as_deref(), pool.clear_env, &pool.env)?;
         }
@@ -168,6 +198,10 @@ impl Worker {
             log_limit,
             exit_code: 0,
             before_sleep: None,
+            journal: journal.and_then(|journal| journal.into_owned().ok()).map(journal::Writer::new),
+            is_refilled,
+            refill,
+            warmup,
             id,
             link,
             scoreboard,
@@ -178,6 +212,10 @@ impl Worker {
 
     /// Ends the last job and waits for another. `None` means that the worker should exit.
     pub fn next_job(&mut self) -> Option<Job> {
+        self.end_job();
+        if !self.booted && self.next_warmup_request() {
+            return Some(Job::Request);
+        }
         if !std::mem::replace(&mut self.booted, true) {
             self.leave_subprocesses();
             if let Err(error) = self.await_admission() {
@@ -187,7 +225,6 @@ impl Worker {
             }
         }
         loop {
-            self.end_job();
             let Some((job, since)) = self.take_job() else {
                 self.take_leave();
                 return None;
@@ -198,6 +235,7 @@ impl Worker {
                 Some(route) => self.serve_status(route),
                 None => return Some(job),
             }
+            self.end_job();
         }
     }
 
@@ -285,8 +323,8 @@ impl Worker {
 
     /// Completes the reply and frees the connection, while the job goes on. False if that was done before.
     pub fn finish_early(&mut self) -> bool {
-        if worker_signal::is_forked_child() {
-            return false;
+        if worker_signal::is_forked_child() || self.is_warming_up() {
+            return self.is_warming_up();
         }
         let open = self.exchange.is_open();
         self.seal_request();
@@ -300,7 +338,7 @@ impl Worker {
 
     /// The main script has returned. What follows escapes the slowlog, as in php-fpm.
     pub fn mark_finishing(&self) {
-        if !worker_signal::is_forked_child() {
+        if !worker_signal::is_forked_child() && !self.is_warming_up() {
             self.scoreboard.mark_finishing();
         }
     }
@@ -308,6 +346,9 @@ impl Worker {
     /// For a script that goes on between its jobs, and may never ask for another. If this was its last, the master
     /// starts the time that a retiring worker has.
     pub fn finish_between_jobs(&mut self) {
+        if self.is_warming_up() {
+            return;
+        }
         self.finish_early();
         self.count_job();
         if let Some(reason) = self.leaving {
@@ -332,6 +373,7 @@ impl Worker {
     /// Ends the last job and says that no other will follow. The master then allows only a short time for the exit.
     pub fn take_leave(&mut self) {
         self.end_job();
+        self.abort_warmup();
         self.give_up_connection();
         if self.booted {
             // What still runs is not the last user's.
@@ -365,7 +407,7 @@ impl Worker {
 
     /// Whether the current job has closely followed the last.
     pub fn is_back_to_back(&self) -> bool {
-        self.started() - Moment(self.scoreboard.ended.load(SeqCst)) < BACK_TO_BACK
+        self.booted && self.started() - Moment(self.scoreboard.ended.load(SeqCst)) < BACK_TO_BACK
     }
 
     /// When the current job began.

@@ -8,6 +8,7 @@ mod differential;
 mod engine;
 mod extensions;
 mod faults;
+mod generations;
 mod hardening;
 mod installed_php;
 mod kinds;
@@ -23,6 +24,7 @@ mod stop;
 mod subprocesses;
 mod systemd;
 mod upgrade;
+mod warmup;
 mod web_servers;
 mod wordpress;
 

@@ -2,6 +2,7 @@
 
 #[cfg(target_os = "linux")]
 mod interpose;
+mod journal;
 pub mod opcache;
 mod signals;
 pub mod trace;

@@ -6,7 +6,9 @@ use fpm::protocol::Report;
 use fpm::status::OpcacheUse;
 use fpm::sys::time::Moment;
 
+use super::journal;
 use crate::engine::Running;
+use crate::ffi::OpcacheState;
 use crate::session;
 
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(1);
@@ -37,7 +39,13 @@ pub fn report(request: Running) {
 }
 
 fn report_state(request: Running, is_sample: bool) {
-    let Some(state) = request.opcache_state() else { return };
+    let mut state = request.opcache_state();
+    if state.as_ref().is_some_and(is_clogged_by_refill) {
+        request.reset_opcache();
+        state = request.opcache_state();
+    }
+    session::try_with(|session| journal::write(session, state.as_ref()));
+    let Some(state) = state else { return };
     let epoch = 2 * state.restarts + u64::from(state.restart_is_pending);
     let [used_bytes, free_bytes, wasted_bytes, scripts, hits, misses] = state.figures;
     let figures = OpcacheUse { used_bytes, free_bytes, wasted_bytes, scripts, hits, misses };
@@ -51,6 +59,12 @@ fn report_state(request: Running, is_sample: bool) {
             session.worker.tell(&Report::Opcache { figures, epoch, is_used: state.is_used });
         }
     });
+}
+
+/// Opcache never drops a file, so those that the last generation had and this one does not use would stay in the way.
+fn is_clogged_by_refill(state: &OpcacheState) -> bool {
+    let is_first_filling = state.restarts == 0 && !state.restart_is_pending;
+    state.is_full && is_first_filling && session::try_with(|session| session.worker.is_refilled) == Some(true)
 }
 
 /// # Safety

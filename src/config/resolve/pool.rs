@@ -51,10 +51,12 @@ impl Checker<'_> {
             apparmor_hat: settings.apparmor_hat.text().map(Into::into),
         };
         let output_log = self.prefix.apply(&mut settings.output_log);
+        let kind = self.kind(settings, confinement.chroot.as_deref());
         Pool {
             name: name.clone(),
             listen,
-            kind: self.kind(settings, confinement.chroot.as_deref()),
+            warmup: self.warmup(settings, &kind, confinement.chroot.as_deref()),
+            kind,
             confinement,
             chdir,
             clear_env: settings.clear_env.get(),

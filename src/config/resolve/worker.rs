@@ -99,7 +99,7 @@ impl Checker<'_> {
         script.unwrap_or_default()
     }
 
-    fn check_file(&mut self, what: &str, path: &Path, chroot: Option<&Path>, origin: Origin) {
+    pub(super) fn check_file(&mut self, what: &str, path: &Path, chroot: Option<&Path>, origin: Origin) {
         let found = match chroot {
             None => path.is_file(),
             // From out here, a link inside the chroot may lead to the wrong place, so it has to be believed.

@@ -1,7 +1,8 @@
-//! The answers to `fpm status`, `fpm trace` and `fpm ping`.
+//! The answers to the commands that change nothing.
 
-use super::command::Answer;
+use super::command::{Answer, Origin};
 use crate::log::line::escape::{Escape, tame_json};
+use crate::master::Invocation;
 use crate::status::{self, Overview, Phase, table};
 
 pub fn status(overview: &Overview, as_json: bool) -> Answer {
@@ -40,4 +41,10 @@ pub fn ping(overview: &Overview) -> Answer {
         Phase::Serving if wedged.is_empty() => Answer::success("pong\n"),
         Phase::Serving => Answer::failure(wedged.join("\n")),
     }
+}
+
+pub fn origin(Invocation { options, directory, arguments, .. }: &Invocation) -> Answer {
+    let arguments = arguments.iter().map(|argument| argument.display().to_string()).collect();
+    let origin = Origin { configuration: directory.join(&options.path), directory: directory.clone(), arguments };
+    serde_json::to_string(&origin).map_or_else(|error| Answer::failure(error.to_string()), Answer::success)
 }

@@ -1,17 +1,19 @@
 //! All pools, tenants and tasks, and what passes between them.
 
+mod candidates;
 mod exits;
 mod oom;
 mod pools;
 mod scarcity;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::os::unix::process::ExitStatusExt;
 use std::rc::Rc;
 use std::time::Duration;
 
 use slotmap::{SecondaryMap, SlotMap};
 
+use self::candidates::Candidates;
 use self::exits::{Exit, Exits};
 pub use self::pools::Pools;
 use super::backoff::Crashes;
@@ -38,8 +40,7 @@ const EVICTION_INTERVAL: Duration = Duration::from_millis(10);
 pub struct Fleet {
     pub pools: Pools,
     pub tenants: SlotMap<TenantId, Tenant>,
-    /// Those of the configuration on trial.
-    pub candidates: Vec<Candidate>,
+    pub candidates: Candidates,
     pub emergency_restart: Option<(u32, Duration)>,
     pub is_stopping: bool,
     /// Why the first tenant of that configuration failed.
@@ -89,12 +90,24 @@ impl Fleet {
 
     /// Settles every pool that has changed, and whatever that changes in turn.
     pub fn settle(&mut self, ctx: &mut Ctx) -> Vec<News> {
-        self.settle_candidates(ctx);
         loop {
+            self.settle_candidates(ctx);
             self.take_events(ctx);
-            let Some(id) = self.pools.next_unsettled() else { return std::mem::take(&mut self.news) };
-            self.settle_pool(id, ctx);
+            if !self.settle_pools(ctx) {
+                return std::mem::take(&mut self.news);
+            }
         }
+    }
+
+    /// Says whether any had changed, which may have made room for a candidate.
+    fn settle_pools(&mut self, ctx: &mut Ctx) -> bool {
+        let mut has_settled_any = false;
+        while let Some(id) = self.pools.next_unsettled() {
+            self.settle_pool(id, ctx);
+            self.take_events(ctx);
+            has_settled_any = true;
+        }
+        has_settled_any
     }
 
     fn settle_pool(&mut self, id: PoolId, ctx: &mut Ctx) {
@@ -109,28 +122,23 @@ impl Fleet {
     }
 
     fn settle_candidates(&mut self, ctx: &mut Ctx) {
-        self.candidate_deadline = None;
-        for candidate in &mut self.candidates {
-            let id = candidate.generation.runtime.tenant;
-            let Some(tenant) = self.tenants.get_mut(id) else { continue };
-            self.candidate_deadline = earliest([self.candidate_deadline, candidate.settle(tenant, ctx)]);
-            self.tenant_deadlines.set(id, tenant.deadline(ctx.now));
+        self.candidate_deadline = self.candidates.settle(&mut self.tenants, &mut self.pools, ctx);
+        for id in self.candidates.tenants() {
+            self.tenant_deadlines.set(id, self.tenants.get(id).and_then(|tenant| tenant.deadline(ctx.now)));
         }
     }
 
     pub fn trial_failure(&self) -> Option<String> {
-        self.failed_tenant.clone().or_else(|| self.candidates.iter().find_map(Candidate::failure))
+        self.failed_tenant.clone().or_else(|| self.candidates.failure())
     }
 
     pub fn dismiss_candidates(&mut self, ctx: &mut Ctx) {
         self.failed_tenant = None;
-        for candidate in self.candidates.drain(..) {
-            candidate.dismiss(ctx);
-        }
+        self.candidates.dismiss(ctx);
     }
 
     fn candidate_with(&mut self, worker: WorkerId) -> Option<&mut Candidate> {
-        self.candidates.iter_mut().find(|candidate| candidate.worker_id() == Some(worker))
+        self.candidates.with(|child| child.id == worker)
     }
 
     pub fn on_candidate(&mut self, worker: WorkerId, source: Source, ctx: &mut Ctx) {
@@ -316,9 +324,7 @@ impl Fleet {
             && let Some(pool) = self.pools.change(id)
         {
             pool.bury(worker, ctx);
-        } else if let Some(candidate) =
-            self.candidates.iter_mut().find(|it| it.child().is_some_and(|it| exit.is_of(it)))
-        {
+        } else if let Some(candidate) = self.candidates.with(|child| exit.is_of(child)) {
             candidate.bury(ctx);
         }
     }
@@ -338,8 +344,6 @@ impl Fleet {
     fn maintain(&mut self, ctx: &mut Ctx) {
         self.exits.forget_old(ctx);
         self.pools.change_where(|_| true, |pool| pool.maintain(ctx));
-        let in_force: HashSet<_> = self.pools.all().map(Pool::tenant).collect();
-        scarcity::limit_draining(&mut self.pools, self.tenants.len() - in_force.len(), ctx);
         self.dismiss_idle_managers(ctx);
     }
 

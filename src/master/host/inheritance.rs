@@ -1,13 +1,17 @@
 //! What a master can be started with: sockets from systemd, from php-fpm, or from the master that it replaces.
 
+use std::collections::HashMap;
 use std::os::fd::RawFd;
 
 use super::listeners::Inherited;
 use super::predecessor::Predecessor;
 use super::systemd::Notifier;
 use crate::protocol::Channel;
-use crate::protocol::handover::{self, Handover};
+use crate::protocol::handover::{self, Handover, JournalOwner};
+use crate::sys::socket::SharedFd;
 use crate::sys::{Context, environment, fd};
+
+pub type Journals = HashMap<JournalOwner, SharedFd>;
 
 #[derive(Default)]
 pub struct Inheritance {
@@ -15,6 +19,7 @@ pub struct Inheritance {
     pub predecessor: Option<Predecessor>,
     pub is_relayed_to: bool,
     pub notifier: Notifier,
+    pub journals: Journals,
 }
 
 /// The sockets that systemd passes follow stderr.
@@ -35,12 +40,15 @@ impl Inheritance {
             listeners.extend(list.split(',').filter_map(|entry| Some((entry.rsplit_once('=')?.1.parse().ok()?, true))));
         }
         let (mut predecessor, mut is_relayed_to, mut stand_in) = (None, false, None);
+        let mut journals = Journals::new();
         if let Some(text) = environment::take(handover::VARIABLE) {
             let handover: Handover =
                 serde_json::from_str(&text).map_err(|error| format!("cannot read {}: {error}", handover::VARIABLE))?;
             let channel = fd::inherit(handover.channel).context(|| "cannot reach the previous master".into())?;
             predecessor = Some(Predecessor::new(handover.pid, Channel::nonblocking(channel)));
             listeners.extend(handover.listeners);
+            let inherit = |(owner, number)| Some((owner, fd::inherit(number).ok()?.into()));
+            journals.extend(handover.journals.into_iter().filter_map(inherit));
             is_relayed_to = handover.is_relayed_to;
             stand_in = handover.stand_in.and_then(|number| fd::inherit(number).ok()).map(Channel::nonblocking);
         }
@@ -53,6 +61,7 @@ impl Inheritance {
             predecessor,
             is_relayed_to,
             notifier: Notifier::new(stand_in),
+            journals,
         })
     }
 

@@ -1,5 +1,6 @@
 //! All that the master does to other processes or asks of the clock. The simulation puts its own in this place.
 
+use std::collections::HashMap;
 use std::io::{self, PipeReader};
 use std::os::fd::BorrowedFd;
 use std::process::ExitStatus;
@@ -12,11 +13,12 @@ use super::systemd::Notifier;
 use crate::config::{Address, Config, Global, Message, PhpBinary};
 use crate::master::ids::Token;
 use crate::master::poller::Poller;
-use crate::protocol::handover::ToSuccessor;
+use crate::protocol::handover::{JournalOwner, ToSuccessor};
 use crate::protocol::{ManagerSpec, ToManager};
 use crate::sys::child::Process;
 use crate::sys::process::Program;
 use crate::sys::signal::Signal;
+use crate::sys::socket::SharedFd;
 use crate::sys::time::Moment;
 
 pub trait Host {
@@ -62,21 +64,42 @@ pub enum Target {
 
 #[derive(Clone, Copy)]
 pub enum Loading {
-    Config,
+    Config {
+        with_ini_digests: bool,
+    },
     /// Has the binary for an upgrade test the configuration.
     NewProgram,
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum Loaded {
-    Config(Box<Config>, Vec<Message>),
+    Config(Box<Reading>),
     Upgradable,
     Mistakes(String),
+}
+
+/// A configuration without mistakes, and what was found out beside it.
+#[derive(Serialize, Deserialize)]
+pub struct Reading {
+    pub config: Config,
+    pub messages: Vec<Message>,
+    /// Of each PHP that could be started. See `PhpFacts::ini_digest`.
+    pub ini_digests: HashMap<PhpBinary, u64>,
+    /// Why a log cannot be opened again, with its pool.
+    pub lost_logs: Vec<(Option<String>, String)>,
+}
+
+impl From<Config> for Loaded {
+    fn from(config: Config) -> Self {
+        let (messages, ini_digests, lost_logs) = Default::default();
+        Self::Config(Box::new(Reading { config, messages, ini_digests, lost_logs }))
+    }
 }
 
 /// What a master leaves to the one that replaces it.
 pub struct Bequest<'a> {
     pub listeners: Vec<Rc<Listener>>,
+    pub journals: Vec<(JournalOwner, SharedFd)>,
     pub notifier: &'a mut Notifier,
     pub is_relayed_to: bool,
 }

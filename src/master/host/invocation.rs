@@ -1,12 +1,14 @@
 //! How the master was started, which is also how it reloads and upgrades.
 
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use super::interface::Loaded;
-use crate::config::{self, Global, Level, PhpNames};
+use super::interface::{Loaded, Reading};
+use super::launcher::Launcher;
+use crate::config::{self, Config, Global, Level, LogTarget};
 use crate::log::{Log, Logs};
 use crate::protocol::handover;
 use crate::sys::{self, Context, signal};
@@ -15,6 +17,8 @@ use crate::sys::{self, Context, signal};
 pub struct Invocation {
     pub options: config::Options,
     pub arguments: Vec<OsString>,
+    /// What relative paths among them start from.
+    pub directory: PathBuf,
     /// Where an upgrade finds the new binary.
     pub program: PathBuf,
     /// Whether the error log goes to stderr instead of `error_log`.
@@ -29,10 +33,15 @@ impl Invocation {
     }
 
     /// It may block.
-    pub fn load(&self, php: &mut dyn PhpNames) -> Loaded {
-        let config::Loaded { config, messages, .. } = config::load(&self.options, php);
+    pub fn load(&self, launcher: &mut Launcher, with_ini_digests: bool) -> Loaded {
+        let config::Loaded { config, messages, .. } = config::load(&self.options, &mut launcher.php_names());
         if let Some(config) = config {
-            return Loaded::Config(config.into(), messages);
+            let php_pools = config.pools.iter().filter(|pool| with_ini_digests && pool.kind.runs_php());
+            let binaries: HashSet<_> = php_pools.map(|pool| pool.php.binary.clone()).collect();
+            let ini_digests =
+                binaries.into_iter().filter_map(|it| Some((it.clone(), launcher.ini_digest(&it)?))).collect();
+            let lost_logs = lost_logs(&config);
+            return Loaded::Config(Reading { config, messages, ini_digests, lost_logs }.into());
         }
         let mistakes = messages.into_iter().filter(|message| message.level >= Level::Error);
         let lines: Vec<_> = mistakes.flat_map(|message| std::iter::once(message.text).chain(message.detail)).collect();
@@ -59,4 +68,23 @@ impl Invocation {
         let offered = output.map(|output| String::from_utf8_lossy(&output.stdout).into_owned()).unwrap_or_default();
         offered.lines().any(|line| line == handover::version_line())
     }
+}
+
+/// The master has a log open that it had before, and so would not notice that its folder has gone.
+fn lost_logs(config: &Config) -> Vec<(Option<String>, String)> {
+    let mut logs = Vec::new();
+    if let LogTarget::File(path) = &config.global.error_log {
+        logs.push((None, "error_log", path));
+    }
+    for pool in &config.pools {
+        let access = pool.access_log.as_ref().map(|log| ("access.log", &log.path));
+        let slow = pool.slowlog.as_ref().map(|log| ("slowlog", &log.path));
+        let output = pool.output.log.as_ref().map(|path| ("output.log", path));
+        logs.extend([access, slow, output].into_iter().flatten().map(|(name, path)| (Some(&pool.name), name, path)));
+    }
+    let complain = |(pool, name, path): (Option<&String>, &str, &PathBuf)| {
+        let folder = path.parent()?.metadata().context(|| format!("failed to open {name} ({})", path.display()));
+        Some((pool.cloned(), folder.err()?))
+    };
+    logs.into_iter().filter_map(complain).collect()
 }

@@ -147,12 +147,6 @@ impl Launcher {
         Ok(())
     }
 
-    /// Starts the default PHP for a question.
-    fn consult(&mut self, purpose: Purpose, output: Option<BorrowedFd>) -> Result<(i32, ToManager), String> {
-        let binary = self.search.find(&PhpChoice::Default)?;
-        self.start(Some(&binary), purpose, output)
-    }
-
     pub fn start_manager(
         &mut self,
         mut spec: ManagerSpec,
@@ -178,18 +172,25 @@ impl Launcher {
 
     /// Has PHP print something about itself, and gives its exit code.
     pub fn print(&mut self, purpose: Purpose) -> Result<u8, String> {
-        let (pid, _channel) = self.consult(purpose, None)?;
+        let binary = self.search.find(&PhpChoice::Default)?;
+        let (pid, _channel) = self.start(Some(&binary), purpose, None)?;
         Ok(process::wait(pid).and_then(|status| status.code()).map_or(process::FAILED, |code| code as u8))
     }
 
+    pub fn ini_digest(&mut self, binary: &PhpBinary) -> Option<u64> {
+        Lookups { launcher: self, binary: Some(binary.clone()), php: None }.ask(Lookup::IniDigest)?.parse().ok()
+    }
+
     pub fn php_names(&mut self) -> Lookups<'_> {
-        Lookups { launcher: self, php: None }
+        Lookups { launcher: self, binary: None, php: None }
     }
 }
 
 /// PHP's constants and php.ini, for the configuration. PHP is started only if it is asked.
 pub struct Lookups<'a> {
     launcher: &'a mut Launcher,
+    /// `None` for the default.
+    binary: Option<PhpBinary>,
     php: Option<Option<(i32, ToManager)>>,
 }
 
@@ -198,7 +199,8 @@ impl Lookups<'_> {
         let start = || {
             // Whatever PHP says at its start, a manager will say again.
             let null = fd::null().ok()?;
-            let (pid, channel) = self.launcher.consult(Purpose::Lookups, Some(null.as_fd())).ok()?;
+            let binary = self.binary.clone().or_else(|| self.launcher.search.find(&PhpChoice::Default).ok())?;
+            let (pid, channel) = self.launcher.start(Some(&binary), Purpose::Lookups, Some(null.as_fd())).ok()?;
             Some((pid, channel.into_blocking()))
         };
         let (_, channel) = self.php.get_or_insert_with(start).as_ref()?;

@@ -14,4 +14,4 @@ mod signals;
 pub mod system;
 pub mod systemd;
 
-pub use interface::{Bequest, Host, Loaded, Loading, Target};
+pub use interface::{Bequest, Host, Loaded, Loading, Reading, Target};

@@ -63,7 +63,8 @@ impl System {
         let stand_in = notifier.descriptor().filter(|_| notifier.has_stand_in());
         let mut kept = vec![program.file.as_raw_fd()];
         kept.extend(notifier.descriptor().map(|fd| fd.as_raw_fd()));
-        for fd in listeners.iter().map(AsFd::as_fd).chain([channel.as_fd()]).chain(stand_in) {
+        let journals = bequest.journals.iter().map(|(_, journal)| journal.as_fd());
+        for fd in listeners.iter().map(AsFd::as_fd).chain(journals).chain([channel.as_fd()]).chain(stand_in) {
             let _ = fd::keep_across_exec(fd);
             kept.push(fd.as_raw_fd());
         }
@@ -74,6 +75,11 @@ impl System {
             listeners: listeners.iter().map(|listener| (listener.as_fd().as_raw_fd(), listener.is_owned())).collect(),
             is_relayed_to: bequest.is_relayed_to,
             stand_in: stand_in.map(|fd| fd.as_raw_fd()),
+            journals: bequest
+                .journals
+                .iter()
+                .map(|(owner, journal)| (owner.clone(), journal.as_fd().as_raw_fd()))
+                .collect(),
         };
         let exec = || {
             let _ = fd::set_limits(self.first_limits.0, fd::limits().1);
@@ -158,7 +164,7 @@ impl Host for System {
         let kept: Vec<_> = self.launcher.descriptors().into_iter().chain([writer.as_raw_fd()]).collect();
         let load = || {
             let loaded = match loading {
-                Loading::Config => self.invocation.load(&mut self.launcher.php_names()),
+                Loading::Config { with_ini_digests } => self.invocation.load(&mut self.launcher, with_ini_digests),
                 Loading::NewProgram => self.invocation.test_new_program(),
             };
             postcard::to_stdvec(&loaded).map_or(1, |bytes| writer.write_all(&bytes).is_err().into())

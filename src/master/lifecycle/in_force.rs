@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use crate::config::{Config, Global, Level};
 use crate::master::ctx::Ctx;
+use crate::master::host::inheritance::Journals;
 use crate::master::host::invocation::Invocation;
 use crate::master::host::listener::Listener;
 use crate::master::host::listeners::Listeners;
@@ -19,12 +20,21 @@ pub struct InForce {
     pub listeners: Listeners,
     pub services: Services,
     pub pid_file: Option<PidFile>,
+    /// Present during the start, if that is an upgrade.
+    pub predecessors_journals: Option<Journals>,
 }
 
 impl InForce {
     pub fn new(invocation: Rc<Invocation>, global: Global, listeners: Listeners) -> Self {
         let config = Rc::new(Config { global, pools: Vec::new() });
-        Self { invocation, config, listeners, services: Services::default(), pid_file: None }
+        Self {
+            invocation,
+            config,
+            listeners,
+            services: Services::default(),
+            pid_file: None,
+            predecessors_journals: None,
+        }
     }
 
     pub fn global(&self) -> &Global {

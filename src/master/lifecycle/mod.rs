@@ -2,6 +2,7 @@
 
 pub mod in_force;
 pub mod phase;
+pub mod refill;
 pub mod reload;
 pub mod scope;
 mod trial;

@@ -5,13 +5,13 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::in_force::{InForce, Services};
-use super::scope::{self, Pending, Scope};
+use super::scope::{self, Changes, Pending, Scope};
 use super::trial::Trial;
 use crate::config::{Config, Level};
 use crate::master::ctx::Ctx;
 use crate::master::error::StartError;
 use crate::master::fleet::Fleet;
-use crate::master::host::{Loaded, Loading, Target};
+use crate::master::host::{Loaded, Loading, Reading, Target};
 use crate::master::ids::{ClientId, PoolId, Token};
 use crate::master::poller::Watched;
 use crate::sys::child::Process;
@@ -33,6 +33,14 @@ pub struct Reloads {
 pub struct Reload {
     pub scope: Scope,
     pub clients: Vec<ClientId>,
+    /// Known from the commit on.
+    pub changes: Changes,
+}
+
+impl Reload {
+    fn new(scope: Scope, clients: Vec<ClientId>) -> Self {
+        Self { scope, clients, changes: Changes::default() }
+    }
 }
 
 enum Step {
@@ -70,8 +78,8 @@ pub enum Progress {
 
 impl Reloads {
     pub fn starting_with(config: Config) -> Self {
-        let step = Step::Loaded(Loaded::Config(config.into(), Vec::new()));
-        Self { pending: Pending::default(), current: Some((Reload { scope: Scope::Start, clients: Vec::new() }, step)) }
+        let step = Step::Loaded(config.into());
+        Self { pending: Pending::default(), current: Some((Reload::new(Scope::Start, Vec::new()), step)) }
     }
 
     pub fn is_under_way(&self) -> bool {
@@ -102,10 +110,10 @@ impl Reloads {
 
     /// Takes the steps that are due, up to the next one that others must know of.
     pub fn advance(&mut self, in_force: &mut InForce, fleet: &mut Fleet, ctx: &mut Ctx) -> Option<Progress> {
-        let Some((reload, step)) = self.current.take() else {
+        let Some((mut reload, step)) = self.current.take() else {
             let (scope, clients) = self.pending.take()?;
             let step = begin(&scope, in_force, ctx);
-            self.current = Some((Reload { scope, clients }, step));
+            self.current = Some((Reload::new(scope, clients), step));
             return Some(Progress::Began);
         };
         let (next, progress) = match step {
@@ -118,9 +126,8 @@ impl Reloads {
             }
             Step::Loaded(Loaded::Mistakes(text)) => return Some(Progress::Failed(reload, StartError::Setup(text))),
             Step::Loaded(Loaded::Upgradable) => (Step::HandingOver, Some(Progress::Upgradable)),
-            Step::Loaded(Loaded::Config(config, messages)) => {
-                ctx.logs.say_all(&messages);
-                return match prepare(*config, &reload.scope, in_force, fleet, ctx) {
+            Step::Loaded(Loaded::Config(reading)) => {
+                return match prepare(*reading, &reload.scope, in_force, fleet, ctx) {
                     Ok(trial) => {
                         self.current = Some((reload, Step::Trying(trial)));
                         self.advance(in_force, fleet, ctx)
@@ -131,7 +138,8 @@ impl Reloads {
             Step::Trying(mut trial) => match trial.advance(fleet, ctx) {
                 Ok(false) => (Step::Trying(trial), None),
                 Ok(true) => {
-                    let pools = trial.commit(in_force, fleet, ctx);
+                    let (pools, changes) = trial.commit(in_force, fleet, ctx);
+                    reload.changes = changes;
                     (Step::Rolling { pools, fill_until: ctx.now + FILL_TIME }, Some(Progress::Committed))
                 }
                 Err(reason) => {
@@ -175,17 +183,18 @@ impl Reloads {
 
 fn begin(scope: &Scope, in_force: &InForce, ctx: &mut Ctx) -> Step {
     let (path, program) = (in_force.invocation.options.path.display(), in_force.invocation.program.display());
+    let reading = Some(Loading::Config { with_ini_digests: *scope == Scope::Changed });
     let (what, loading) = match scope {
-        Scope::Start | Scope::All => (format!("every pool, from {path}"), Some(Loading::Config)),
-        Scope::Changed => (format!("changed pools, from {path}"), Some(Loading::Config)),
-        Scope::Pool(name) => (format!("pool {name}"), Some(Loading::Config)),
+        Scope::Start | Scope::All => (format!("every pool, from {path}"), reading),
+        Scope::Changed => (format!("changed pools, from {path}"), reading),
+        Scope::Pool(name) => (format!("pool {name}"), reading),
         Scope::Renew(name) => (format!("pool {name}"), None),
         Scope::Upgrade => (format!("upgrading to {program}"), Some(Loading::NewProgram)),
     };
     ctx.logs.say(Level::Notice, "Reloading in progress ...");
     ctx.logs.say(Level::Notice, format!("reloading: {what}"));
     let Some(loading) = loading else {
-        return Step::Loaded(Loaded::Config(Config::clone(&in_force.config).into(), Vec::new()));
+        return Step::Loaded(Config::clone(&in_force.config).into());
     };
     let started = ctx.host.start_loader(loading).and_then(|(process, pipe)| {
         fd::set_nonblocking(&pipe)?;
@@ -198,7 +207,7 @@ fn begin(scope: &Scope, in_force: &InForce, ctx: &mut Ctx) -> Step {
 }
 
 fn prepare(
-    mut config: Config,
+    Reading { mut config, mut messages, ini_digests, lost_logs }: Reading,
     scope: &Scope,
     in_force: &mut InForce,
     fleet: &mut Fleet,
@@ -213,7 +222,16 @@ fn prepare(
             Config { global: in_force.global().clone(), pools: pools.ok_or(format!("there is no pool '{name}'"))? };
     }
     let mut trial = Box::new(Trial::new(Rc::new(config)));
-    match trial.prepare(scope, in_force, fleet, ctx) {
+    let prepared = trial.prepare(scope, &ini_digests, in_force, fleet, ctx);
+    let concerns = |pool: Option<&str>| match scope {
+        Scope::Pool(name) => pool == Some(name),
+        Scope::Changed => pool.is_none_or(|pool| !trial.keeps(pool)),
+        _ => true,
+    };
+    messages.retain(|message| concerns(message.pool()));
+    ctx.logs.say_all(&messages);
+    let lost_log = lost_logs.into_iter().find(|(pool, _)| concerns(pool.as_deref()));
+    match prepared.and(lost_log.map_or(Ok(()), |(_, reason)| Err(reason))) {
         Ok(()) => Ok(trial),
         Err(reason) => {
             trial.abandon(in_force, fleet, ctx);

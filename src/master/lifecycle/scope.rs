@@ -1,4 +1,4 @@
-//! Which reloads merge, and which pools a reload renews.
+//! Which reloads merge, which pools a reload renews, and what it then says.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::hash::Hash;
@@ -68,6 +68,33 @@ pub fn renewed<'a, Pool: PartialEq + 'a, Tenant: Eq + Hash>(
         Scope::Pool(named) | Scope::Renew(named) => name == named,
     };
     new.filter(|(name, pool, _)| is_renewed(name, pool)).map(|(_, _, tenant)| tenant).collect()
+}
+
+/// What a reload has done, by the pools' names.
+#[derive(Default)]
+pub struct Changes {
+    pub renewed: Vec<String>,
+    pub added: Vec<String>,
+    pub removed: Vec<String>,
+    pub has_new_globals: bool,
+}
+
+impl Changes {
+    pub fn describe(&self, scope: &Scope) -> String {
+        let lines = |verb: &str, names: &[String]| -> String {
+            names.iter().map(|name| format!("{verb} pool {name}\n")).collect()
+        };
+        let renewed = match scope {
+            Scope::Changed if self.has_new_globals => {
+                "reloaded the global settings\n".to_owned() + &lines("reloaded", &self.renewed)
+            }
+            Scope::Changed | Scope::Pool(_) => lines("reloaded", &self.renewed),
+            _ if self.renewed.is_empty() => String::new(),
+            _ => "reloaded\n".into(),
+        };
+        let text = renewed + &lines("added", &self.added) + &lines("removed", &self.removed);
+        if text.is_empty() { "nothing has changed\n".into() } else { text }
+    }
 }
 
 #[cfg(test)]

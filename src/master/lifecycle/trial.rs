@@ -3,24 +3,29 @@
 use std::collections::{HashMap, HashSet};
 use std::os::fd::{AsFd, AsRawFd};
 use std::rc::Rc;
+use std::time::Duration;
 
 use super::in_force::{InForce, Services};
-use super::scope::{self, Scope};
-use crate::config::{self, Address, Config, Kind, Level, Mode};
+use super::refill;
+use super::scope::{self, Changes, Scope};
+use crate::config::{self, Address, Config, Kind, Level, Mode, PhpBinary};
 use crate::log::Log;
 use crate::master::ctx::Ctx;
 use crate::master::fleet::{Fleet, Pools};
 use crate::master::generation::{Generation, PoolLogs};
+use crate::master::host::inheritance::Journals;
 use crate::master::host::limits::{self, ProcessLimits};
 use crate::master::host::listener::{Listener, Terms};
 use crate::master::host::pid_file::PidFile;
 use crate::master::ids::{PoolId, Port, Service, TenantId};
-use crate::master::pool::{Candidate, Cause, Child, Closing, Pool};
+use crate::master::pool::{Cause, Child, Closing, Pool, Worker};
 use crate::master::tenant::{Input, Runtime, Tenant, Tenure};
 use crate::protocol::{PhpFacts, TenantKey};
 
 /// How many managers a trial starts at once.
 const MAX_STARTING: usize = 6;
+/// How long all of a trial's pools together have to fill their caches.
+const REFILL_TIME: Duration = Duration::from_secs(10);
 
 pub struct Trial {
     pub services: Services,
@@ -36,6 +41,7 @@ pub struct Trial {
     pid_file: Option<PidFile>,
     addresses: HashSet<Address>,
     notes: Vec<String>,
+    kept: HashSet<String>,
 }
 
 struct Plan {
@@ -63,7 +69,7 @@ fn is_ondemand(pool: &config::Pool) -> bool {
 
 /// Whether a worker runs the tenant's own code before it takes a request.
 fn boots(pool: &config::Pool) -> bool {
-    !matches!(pool.kind, Kind::Php | Kind::Cgi)
+    !matches!(pool.kind, Kind::Php | Kind::Cgi) || !pool.warmup.urls.is_empty()
 }
 
 impl Trial {
@@ -80,6 +86,7 @@ impl Trial {
             pid_file: None,
             addresses: HashSet::new(),
             notes: Vec::new(),
+            kept: HashSet::new(),
         }
     }
 
@@ -87,6 +94,7 @@ impl Trial {
     pub fn prepare(
         &mut self,
         scope: &Scope,
+        ini_digests: &HashMap<PhpBinary, u64>,
         in_force: &mut InForce,
         fleet: &mut Fleet,
         ctx: &mut Ctx,
@@ -96,24 +104,44 @@ impl Trial {
         self.error_log = Some(in_force.invocation.open_error_log(&mut ctx.logs, &config.global)?);
 
         let keys: Vec<_> = config.pools.iter().map(TenantKey::of).collect();
-        let old_pools = old_config.pools.iter().map(|pool| (&*pool.name, pool)).collect();
+        let has_old_ini = |pool: &config::Pool| {
+            let in_use = fleet.pools.named(&pool.name).and_then(|id| fleet.pools.get(id));
+            let digest = in_use.map(|pool| pool.generation().runtime.facts.borrow().ini_digest);
+            pool.kind.runs_php() && digest != ini_digests.get(&pool.php.binary).copied()
+        };
+        let old_pools =
+            old_config.pools.iter().filter(|pool| !has_old_ini(pool)).map(|pool| (&*pool.name, pool)).collect();
         let new_pools = config.pools.iter().zip(&keys).map(|(pool, key)| (&*pool.name, pool, key));
         let renewed = scope::renewed(scope, &old_pools, new_pools);
         for (pool, key) in config.pools.iter().zip(&keys) {
+            let noted = self.notes.len();
             let listeners = self.listen_for(pool, in_force, ctx)?;
             let change = match predecessor_of(pool, listeners[Port::Requests as usize].as_ref(), &fleet.pools) {
-                Some(id) if !renewed.contains(key) => Change::Keep(id),
+                Some(id) if !renewed.contains(key) => {
+                    self.notes.truncate(noted);
+                    self.kept.insert(pool.name.clone());
+                    Change::Keep(id)
+                }
                 Some(id) => Change::Renew(id, self.make_generation(pool, key, fleet, ctx)?),
                 None => Change::Add(self.make_generation(pool, key, fleet, ctx)?),
             };
             self.plans.push(Plan { change, listeners });
         }
-        self.plan_proofs(fleet);
+        let inherited = in_force.predecessors_journals.take();
+        let is_first_start = *scope == Scope::Start && inherited.is_none();
+        let journals = inherited.unwrap_or_else(|| refill::journals(&fleet.pools));
+        self.plan_proofs(is_first_start, fleet, ctx);
+        self.plan_refills(journals, fleet, ctx);
+        self.plan_launches(fleet);
 
         let is_new_file =
             |path: &&std::path::PathBuf| in_force.pid_file.as_ref().is_none_or(|file| file.path != **path);
         self.pid_file = config.global.pid.as_ref().filter(is_new_file).map(|path| PidFile::create(path)).transpose()?;
         self.listen_for_services(in_force, ctx)
+    }
+
+    pub fn keeps(&self, pool: &str) -> bool {
+        self.kept.contains(pool)
     }
 
     fn listen_for(
@@ -183,24 +211,50 @@ impl Trial {
         Ok(Rc::new(Generation::new(pool.clone(), &self.config.global, runtime, logs, ctx)))
     }
 
-    /// Decides which workers and managers must start before the commit. A tenant that would sit idle starts on its first
-    /// request, but each distinct start-up is still tried once.
-    fn plan_proofs(&mut self, fleet: &mut Fleet) {
-        let (mut warm, mut idle) = (Vec::new(), Vec::new());
-        for plan in &self.plans {
-            let (generation, old) = match &plan.change {
-                Change::Keep(_) => continue,
-                Change::Renew(id, generation) => (generation, fleet.pools.get(*id)),
-                Change::Add(generation) => (generation, None),
-            };
-            let (pool, workers) = (&generation.config, || old.into_iter().flat_map(Pool::workers));
-            // A candidate must be allowed to stay. Under `process.max`, only one that replaces another is sure to be.
-            let has_room = !is_ondemand(pool) && self.config.global.process_max.is_none();
-            if boots(pool) || has_room || workers().any(|worker| worker.is_current()) {
-                fleet.candidates.push(Candidate::new(generation.clone()));
+    /// Each new generation, with the pool that it is for if that is in force.
+    fn generations<'a>(&'a self, pools: &'a Pools) -> impl Iterator<Item = (&'a Rc<Generation>, Option<&'a Pool>)> {
+        self.plans.iter().filter_map(|plan| match &plan.change {
+            Change::Keep(_) => None,
+            Change::Renew(id, generation) => Some((generation, pools.get(*id))),
+            Change::Add(generation) => Some((generation, None)),
+        })
+    }
+
+    /// Decides which workers must start before the commit.
+    fn plan_proofs(&self, is_first_start: bool, fleet: &mut Fleet, ctx: &Ctx) {
+        let process_max = self.config.global.process_max;
+        fleet.candidates.process_max = process_max.zip(ctx.budget.process_max).map(|(new, old)| new.max(old));
+        for (generation, old) in self.generations(&fleet.pools) {
+            let pool = &generation.config;
+            // There is no old generation to fall back on, so the pool itself keeps trying.
+            if is_first_start && !pool.warmup.urls.is_empty() {
+                continue;
             }
-            let is_warm = boots(pool) || !is_ondemand(pool) || workers().next().is_some();
-            if is_warm { &mut warm } else { &mut idle }.push(generation.runtime.tenant);
+            // A candidate must be allowed to stay. Under `process.max`, only one that replaces another is sure to be.
+            let has_room = !is_ondemand(pool) && process_max.is_none();
+            if boots(pool) || has_room || old.is_some_and(|old| old.workers().any(Worker::is_current)) {
+                fleet.candidates.add_proof(generation.clone(), old, boots(pool));
+            }
+        }
+    }
+
+    fn plan_refills(&self, mut journals: Journals, fleet: &mut Fleet, ctx: &Ctx) {
+        for (generation, _) in self.generations(&fleet.pools).filter(|(it, _)| it.config.warmup.opcache) {
+            if let Some(journal) = journals.remove(&refill::owner(&generation.config)) {
+                generation.runtime.is_refilled.set(true);
+                fleet.candidates.add_refill(generation.clone(), journal, ctx.now + REFILL_TIME);
+            }
+        }
+    }
+
+    /// Decides which managers must start before the commit. A tenant that would sit idle starts on its first request, but
+    /// each distinct start-up is still tried once.
+    fn plan_launches(&mut self, fleet: &Fleet) {
+        let (mut warm, mut idle) = (Vec::new(), Vec::new());
+        for (generation, old) in self.generations(&fleet.pools) {
+            let (pool, runtime) = (&generation.config, &generation.runtime);
+            let had_workers = runtime.is_refilled.get() || old.is_some_and(|old| old.workers().len() > 0);
+            if boots(pool) || !is_ondemand(pool) || had_workers { &mut warm } else { &mut idle }.push(runtime.tenant);
         }
         let (mut planned, mut tried) = (HashSet::new(), HashSet::new());
         for (tenant, is_test) in warm.into_iter().map(|id| (id, false)).chain(idle.into_iter().map(|id| (id, true))) {
@@ -234,13 +288,11 @@ impl Trial {
             self.starting.push(launch);
             fleet.on_tenant(launch.tenant, Input::Wake, ctx);
         }
-        fleet
-            .trial_failure()
-            .map_or(Ok(self.starting.is_empty() && fleet.candidates.iter().all(Candidate::is_proven)), Err)
+        fleet.trial_failure().map_or(Ok(self.starting.is_empty() && fleet.candidates.are_done()), Err)
     }
 
     /// Puts the configuration in force, and gives the pools that now roll over to it.
-    pub fn commit(mut self, in_force: &mut InForce, fleet: &mut Fleet, ctx: &mut Ctx) -> Vec<PoolId> {
+    pub fn commit(mut self, in_force: &mut InForce, fleet: &mut Fleet, ctx: &mut Ctx) -> (Vec<PoolId>, Changes) {
         let old_config = std::mem::replace(&mut in_force.config, self.config.clone());
         let global = &in_force.config.global;
         if let Some(log) = self.error_log.take() {
@@ -255,29 +307,36 @@ impl Trial {
         }
         warn_of_limits(&old_config, &self.config, ctx);
 
-        let (listed, rolling) = self.commit_pools(fleet, ctx);
+        let mut changes = Changes { has_new_globals: old_config.global != *global, ..Changes::default() };
+        let (listed, rolling) = self.commit_pools(&mut changes, fleet, ctx);
         let closing =
             Closing { cause: Cause::Removed, since: ctx.now, until: ctx.now + global.process_control_timeout };
         let kept: HashSet<_> = listed.iter().copied().collect();
         let is_gone = |pool: &Pool| pool.is_open() && !kept.contains(&pool.id());
-        fleet.pools.change_where(is_gone, |pool| pool.close(closing.clone(), ctx));
+        fleet.pools.change_where(is_gone, |pool| {
+            changes.removed.push(pool.config().name.clone());
+            pool.close(closing.clone(), ctx);
+        });
         fleet.pools.list(listed);
         self.commit_tenants(fleet);
         drop(self);
         fleet.remove_unused_tenants(ctx);
-        rolling
+        (rolling, changes)
     }
 
     /// Gives the pools in the order of the configuration, and those among them that have a new generation.
-    fn commit_pools(&mut self, fleet: &mut Fleet, ctx: &mut Ctx) -> (Vec<PoolId>, Vec<PoolId>) {
-        let candidates = std::mem::take(&mut fleet.candidates).into_iter();
-        let mut proofs: HashMap<_, _> = candidates.map(|it| (it.generation.config.name.clone(), it)).collect();
+    fn commit_pools(&mut self, changes: &mut Changes, fleet: &mut Fleet, ctx: &mut Ctx) -> (Vec<PoolId>, Vec<PoolId>) {
+        let mut proofs = fleet.candidates.take_workers();
         let (mut listed, mut rolling) = (Vec::new(), Vec::new());
         for Plan { change, listeners } in self.plans.drain(..) {
             let (id, generation) = match change {
                 Change::Keep(id) => (id, None),
-                Change::Renew(id, generation) => (id, Some(generation)),
+                Change::Renew(id, generation) => {
+                    changes.renewed.push(generation.config.name.clone());
+                    (id, Some(generation))
+                }
                 Change::Add(generation) => {
+                    changes.added.push(generation.config.name.clone());
                     (fleet.pools.insert(|id| Pool::new(id, generation.clone(), ctx)), Some(generation))
                 }
             };
@@ -289,7 +348,7 @@ impl Trial {
             for (listener, listen) in listeners.iter().flatten().zip(generation.config.listen.iter().cycle()) {
                 listener.apply(&Terms::of(listen)).unwrap_or_else(|reason| ctx.logs.say(Level::Error, reason));
             }
-            let proof = proofs.remove(&generation.config.name).and_then(Candidate::into_worker);
+            let proof = proofs.remove(&generation.config.name);
             pool.switch(generation, proof, ctx);
             rolling.push(id);
         }

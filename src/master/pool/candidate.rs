@@ -1,4 +1,4 @@
-//! A generation on trial, which must show that a worker can start with it. It has no listener, queue or connection.
+//! One worker of a generation on trial. It has no listener, queue or connection.
 
 use std::rc::Rc;
 
@@ -12,7 +12,7 @@ use crate::master::ctx::Ctx;
 use crate::master::generation::Generation;
 use crate::master::ids::{Owner, Source};
 use crate::master::tenant::Tenant;
-use crate::protocol::{Adoption, Attachment, Order, WorkerId};
+use crate::protocol::{Adoption, Attachment, Duty, Order};
 use crate::status::ExitReason;
 use crate::sys;
 use crate::sys::child::Process;
@@ -24,22 +24,24 @@ pub struct Candidate {
 }
 
 enum State {
-    AwaitingManager,
+    Waiting,
     Forked(Box<Worker>),
+    /// It has done its part, or the trial can do without it.
+    Dismissed,
     Failed(String),
 }
 
 impl Candidate {
     pub fn new(generation: Rc<Generation>) -> Self {
-        Self { generation, state: State::AwaitingManager }
+        Self { generation, state: State::Waiting }
     }
 
     fn worker(&self) -> Option<&Worker> {
         if let State::Forked(worker) = &self.state { Some(worker) } else { None }
     }
 
-    pub fn worker_id(&self) -> Option<WorkerId> {
-        self.worker().map(|worker| worker.child.id)
+    pub fn is_waiting(&self) -> bool {
+        matches!(self.state, State::Waiting)
     }
 
     pub fn child(&self) -> Option<&Child> {
@@ -47,7 +49,7 @@ impl Candidate {
     }
 
     pub fn is_proven(&self) -> bool {
-        self.worker().is_some_and(|worker| worker.life() == Life::Booted)
+        matches!(self.state, State::Dismissed) || self.worker().is_some_and(|worker| worker.life() == Life::Booted)
     }
 
     pub fn failure(&self) -> Option<String> {
@@ -60,21 +62,25 @@ impl Candidate {
         if let State::Forked(worker) = self.state { Some(*worker) } else { None }
     }
 
-    /// Forks its worker once that can be done, and gives the next deadline.
-    pub fn settle(&mut self, tenant: &mut Tenant, ctx: &mut Ctx) -> Option<Moment> {
-        match &mut self.state {
-            State::AwaitingManager if tenant.takes_orders() => {
-                self.state = match Child::fork(Owner::Trial, &self.generation, 0, tenant, ctx) {
-                    Ok(child) => State::Forked(Worker::new(child, 0, ctx).into()),
-                    Err(error) => State::Failed(format!("cannot start a worker: {}", sys::describe(&error))),
-                };
-            }
-            State::Forked(worker) => {
-                if worker.keep_deadlines(false, ctx).is_given_up {
-                    self.bury(ctx);
-                }
-            }
-            State::AwaitingManager | State::Failed(_) => {}
+    /// The tenant must take orders.
+    pub fn start(&mut self, duty: Duty, tenant: &mut Tenant, ctx: &mut Ctx) {
+        match Child::fork(Owner::Trial, &self.generation, 0, duty, tenant, ctx) {
+            Ok(child) => self.state = State::Forked(Worker::new(child, 0, ctx).into()),
+            Err(error) => self.fail(format!("cannot start a worker: {}", sys::describe(&error))),
+        }
+    }
+
+    /// For one that has not started.
+    pub fn fail(&mut self, reason: String) {
+        self.state = State::Failed(reason);
+    }
+
+    /// Gives the next deadline.
+    pub fn settle(&mut self, ctx: &mut Ctx) -> Option<Moment> {
+        if let State::Forked(worker) = &mut self.state
+            && worker.keep_deadlines(false, ctx).is_given_up
+        {
+            self.bury(ctx);
         }
         self.worker()?.deadline(ctx.now)
     }
@@ -113,11 +119,12 @@ impl Candidate {
         }
     }
 
-    pub fn dismiss(mut self, ctx: &mut Ctx) {
+    pub fn dismiss(&mut self, ctx: &mut Ctx) {
         if let State::Forked(worker) = &mut self.state {
             worker.kill(ExitReason::Reload, ctx);
             self.bury(ctx);
         }
+        self.state = State::Dismissed;
     }
 
     pub fn bury(&mut self, ctx: &mut Ctx) {

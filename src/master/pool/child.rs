@@ -8,6 +8,7 @@ use std::time::SystemTime;
 use super::scaling;
 use crate::log::Logs;
 use crate::log::line::{Origin, Stream};
+use crate::master::budget::Lease;
 use crate::master::ctx::Ctx;
 use crate::master::generation::Generation;
 use crate::master::host::Target;
@@ -16,7 +17,7 @@ use crate::master::output::Output;
 use crate::master::poller::Watched;
 use crate::master::tenant::Tenant;
 use crate::protocol::scoreboard::Scoreboard;
-use crate::protocol::{Assignment, Order, Spawn, ToWorker, WorkerId};
+use crate::protocol::{Assignment, Duty, Order, Spawn, ToWorker, WorkerId};
 use crate::sys::child::Process;
 use crate::sys::memory::Shared;
 use crate::sys::signal::Signal;
@@ -36,6 +37,8 @@ pub struct Child {
     pub process: Option<Process>,
     /// One for each of `STREAMS`, if they are captured.
     outputs: Vec<Output>,
+    /// One that only fills the cache does not count as a worker.
+    lease: Option<Lease>,
 }
 
 impl Child {
@@ -48,11 +51,13 @@ impl Child {
         owner: Owner,
         generation: &Rc<Generation>,
         position: usize,
+        duty: Duty,
         tenant: &mut Tenant,
         ctx: &mut Ctx,
     ) -> io::Result<Self> {
         let (id, config) = (ctx.new_worker_id(), &generation.config);
         let ((channel, their_channel), (scoreboard, scoreboard_fd)) = (ToWorker::pair()?, Shared::create()?);
+        let lease = (!matches!(duty, Duty::Refill { .. })).then(|| ctx.budget.old_and_new_workers.lease());
         channel.send(&Order::Assign(Box::new(Assignment {
             worker: id,
             pool: config.clone(),
@@ -61,6 +66,9 @@ impl Child {
             log_limit: generation.log_limit,
             scoreboard: scoreboard_fd.into(),
             access_log: generation.access_feed(ctx)?,
+            journal: generation.journal(ctx),
+            is_refilled: generation.runtime.is_refilled.get(),
+            duty,
         })))?;
         let (mut outputs, mut writers) = (Vec::new(), Vec::new());
         for stream in STREAMS.into_iter().filter(|_| config.output.catch) {
@@ -71,7 +79,11 @@ impl Child {
         let spawn = Spawn { worker: id, channel: their_channel.into(), output: writers.try_into().ok() };
         tenant.order_fork(owner, spawn, ctx.now)?;
         let (generation, channel) = (generation.clone(), ctx.poller.add(channel, owner.token(id, Source::Channel)));
-        Ok(Self { id, generation, born: ctx.now, scoreboard, channel, owner, process: None, outputs })
+        Ok(Self { id, generation, born: ctx.now, scoreboard, channel, owner, process: None, outputs, lease })
+    }
+
+    pub fn is_for_serving(&self) -> bool {
+        self.lease.is_some()
     }
 
     pub fn pid(&self) -> i32 {

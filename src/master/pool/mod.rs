@@ -36,7 +36,6 @@ use self::connections::Connections;
 use self::direct::Direct;
 use self::dispatch::Dispatcher;
 use self::intake::Intake;
-pub use self::life::Life;
 use self::queue::{Job, Queue, Waiting};
 use self::rules::Rules;
 pub use self::rules::{Cause, Closing};
@@ -128,6 +127,16 @@ impl Pool {
 
     pub fn workers(&self) -> impl ExactSizeIterator<Item = &Worker> {
         self.workers.iter()
+    }
+
+    /// Keeps a place free for a worker on trial.
+    pub fn reserve_place(&self) -> Lease {
+        self.scaler.on_trial.lease()
+    }
+
+    /// Whether a worker with these settings fits beside all that it has.
+    pub fn has_place_for(&self, config: &config::Pool) -> bool {
+        self.workers.room_beside_old(config.pm.max_children) > 0
     }
 
     pub fn connection_count(&self) -> usize {
@@ -307,7 +316,9 @@ impl Pool {
     }
 
     fn why_wedged(&self, now: Moment) -> Option<String> {
-        if self.scaler.keeps_failing() && !self.workers().any(Worker::is_serving) {
+        if !self.generation().has_passed_warmup.get() {
+            return Some("no worker has passed its warm-up; see the error log".into());
+        } else if self.scaler.keeps_failing() && !self.workers().any(Worker::is_serving) {
             return Some("no worker can be started".into());
         }
         let stuck_for = self.stats.stuck_for(&self.workers, &self.queue, now)?;
@@ -437,12 +448,6 @@ impl Pool {
     pub fn retire(&mut self, id: WorkerId, reason: ExitReason, ctx: &mut Ctx) {
         if let Some(worker) = self.workers.get_mut(id) {
             worker.retire(reason, self.rules.config().pm.drain_timeout, ctx);
-        }
-    }
-
-    pub fn kill(&mut self, id: WorkerId, reason: ExitReason, ctx: &mut Ctx) {
-        if let Some(worker) = self.workers.get_mut(id) {
-            worker.kill(reason, ctx);
         }
     }
 

@@ -11,6 +11,7 @@ use super::worker::Worker;
 use super::workers::Workers;
 use crate::config::{Dispatch, Level, Mode};
 use crate::master::backoff::{Backoff, INFANCY};
+use crate::master::budget::Tally;
 use crate::master::ctx::{Ctx, RETRY};
 use crate::master::event::Event;
 use crate::master::ids::{Owner, PoolId};
@@ -30,6 +31,8 @@ const STARVED_RETRY: Duration = Duration::from_millis(10);
 pub struct Scaler {
     /// How often requests have had to wait for `pm.max_children`.
     pub times_full: u64,
+    /// The workers on trial that are to join the pool.
+    pub on_trial: Tally,
     pool: PoolId,
     /// Workers to start regardless of demand.
     owed: usize,
@@ -163,12 +166,19 @@ impl Scaler {
         rules: &Rules,
         ctx: &mut Ctx,
     ) -> Option<Moment> {
-        let census = Census { waiting: queue.len(), owed: self.owed, ..workers.census() };
+        // Until one worker has passed the warm-up, there is always one at it, and no other.
+        let is_unproven = !rules.generation.has_passed_warmup.get();
+        let census = Census { waiting: queue.len(), owed: self.owed.max(is_unproven.into()), ..workers.census() };
+        if is_unproven && census.total > 0 {
+            return None;
+        }
         self.warn_if_full(census, rules, ctx);
         let mut positions = wanted_positions(workers, queue, census, rules);
+        positions.truncate(if is_unproven { 1 } else { MOST_AT_ONCE });
+        let is_held_back = self.keep_room_for_old(&mut positions, workers, rules, ctx);
         let retry = self.keep_to_budget(&mut positions, census, rules, ctx);
         if positions.is_empty() {
-            self.owed = 0;
+            self.owed = if is_held_back { self.owed } else { 0 };
             if census.booting == 0 && !self.keeps_failing() {
                 while retire_one_outdated(workers, rules, ctx) {}
             }
@@ -182,7 +192,8 @@ impl Scaler {
             if !tenant.take_turn(self.pool) {
                 break;
             }
-            match Child::fork(Owner::Pool(self.pool), &rules.generation, position, tenant, ctx) {
+            match Child::fork(Owner::Pool(self.pool), &rules.generation, position, rules.generation.duty(), tenant, ctx)
+            {
                 Ok(child) => workers.insert(Worker::new(child, position, ctx)),
                 Err(error) => {
                     self.fail(format!("cannot start a worker: {}", sys::describe(&error)), rules, ctx);
@@ -195,6 +206,20 @@ impl Scaler {
             warn_if_busy(Census { booting: census.booting + started, ..census }, rules, ctx);
         }
         retry
+    }
+
+    /// Says whether there is none at all.
+    fn keep_room_for_old(&self, positions: &mut Vec<usize>, workers: &Workers, rules: &Rules, ctx: &mut Ctx) -> bool {
+        if positions.is_empty() {
+            return false;
+        }
+        positions
+            .truncate(workers.room_beside_old(rules.config().pm.max_children).saturating_sub(self.on_trial.count()));
+        if positions.is_empty() && !workers.iter().any(|worker| worker.is_current() || !worker.is_active()) {
+            let text = "old workers are still busy at twice pm.max_children, so new ones wait for them";
+            rules.generation.complain(Level::Warning, text, ctx);
+        }
+        positions.is_empty()
     }
 
     /// Cuts `positions` down to what `process.max` and the master's descriptors allow.

@@ -326,6 +326,7 @@ impl Worker {
         match report {
             Report::Ready if matches!(self.life, Life::Booting { .. }) => {
                 self.apply(life::Event::Booted, ctx);
+                self.child.generation.has_passed_warmup.update(|has| has || self.child.is_for_serving());
                 return Heard::Booted;
             }
             Report::Release { slot, disposition } => return Heard::Release { slot, disposition },

@@ -82,6 +82,13 @@ impl Workers {
         census
     }
 
+    /// How many more fit, if all generations together are to stay within the new limit and the largest of the old ones.
+    pub fn room_beside_old(&self, max_children: usize) -> usize {
+        let largest =
+            self.iter().map(|worker| worker.child.generation.config.pm.max_children).fold(max_children, usize::max);
+        (max_children + largest).saturating_sub(self.len())
+    }
+
     /// Whether some serve, and all of those use the ready set.
     pub fn all_go_direct(&self) -> bool {
         let mut serving = self.iter().filter(|worker| worker.is_serving()).peekable();

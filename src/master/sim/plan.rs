@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
-use crate::config::{self, Address, Config, Dispatch, DispatchKey, Kind, Level, Mechanism, Mode, NoPhp};
+use crate::config::{self, Address, Config, Dispatch, DispatchKey, Kind, Level, Mechanism, Mode, NoPhp, WarmupUrl};
 
 /// Its workers and its manager lie, and nothing is promised to its clients.
 pub const ROGUE: &str = "rogue";
 pub const TASKS: &str = "tasks";
+pub const MOST_CHILDREN: usize = 3;
 const POOLS: [&str; 3] = ["a", "b", ROGUE];
 const PATIENCE: Duration = Duration::from_secs(2);
 
@@ -101,7 +102,7 @@ fn plain_pool(name: &str, max_children: usize) -> config::Pool {
 }
 
 fn random_pool(name: &str, rng: &mut Rng) -> config::Pool {
-    let mut pool = plain_pool(name, rng.usize(1..=3));
+    let mut pool = plain_pool(name, rng.usize(1..=MOST_CHILDREN));
     let dynamic = Mode::Dynamic { start: 1, min_spare: 1, max_spare: 1, max_spawn_rate: 32 };
     pool.pm.mode =
         rng.choice([Mode::Static, Mode::Static, dynamic, Mode::Ondemand { idle_timeout: millis(1000) }]).unwrap();
@@ -112,6 +113,9 @@ fn random_pool(name: &str, rng: &mut Rng) -> config::Pool {
     let by_key = Dispatch::Affinity(DispatchKey::Param("KEY".into()));
     pool.dispatch = if one_in(rng, 4) { rng.choice([Dispatch::RoundRobin, by_key]).unwrap() } else { Dispatch::Idle };
     pool.kind = if one_in(rng, 3) { Kind::Resident { script: "/script".into() } } else { Kind::Php };
+    if one_in(rng, 4) {
+        pool.warmup.urls.push(WarmupUrl { is_https: false, host: "a".into(), port: None, target: "/".into() });
+    }
     pool.task_pools = vec![TASKS.into()];
     // Different limits make different tenants.
     pool.confinement.limits.files = Some(if name == ROGUE { 9 } else { rng.u64(..2) });

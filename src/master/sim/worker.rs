@@ -135,6 +135,10 @@ pub fn read_head(fd: &OwnedFd, decoder: &mut Decoder) -> Arrival {
 impl Worker {
     pub fn new(pid: i32, link: WorkerLink, fails: bool, now: Moment, rng: &mut Rng) -> Self {
         let Ok(Order::Assign(assignment)) = link.receive() else { panic!("the first order is no assignment") };
+        if let Some(journal) = assignment.journal {
+            // The next generation then has a cache to fill.
+            nix::unistd::write(journal.into_owned().unwrap(), b"\n").unwrap();
+        }
         Self {
             pid,
             pool: assignment.pool,

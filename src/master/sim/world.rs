@@ -12,7 +12,7 @@ use super::client::Client;
 use super::ledger::Ledger;
 use super::machine::{Call, Machine, PretendHost, Step};
 use super::manager::Manager;
-use super::plan::{Ending, Flaw, Harm, Mishap, Plan, ROGUE};
+use super::plan::{Ending, Flaw, Harm, MOST_CHILDREN, Mishap, Plan, ROGUE};
 use super::successor::Successor;
 use super::worker::{Scene, Worker};
 use crate::config::{Config, Dispatch, Level, LogTarget};
@@ -34,6 +34,7 @@ const LONGEST_STAGE: Duration = Duration::from_secs(60);
 const MOST_STEPS: usize = 20_000;
 /// No request may wait longer beside an idle worker.
 const LONGEST_NEEDLESS_WAIT: Duration = Duration::from_millis(700);
+const MOMENT_TO_HEAR: Duration = Duration::from_millis(2);
 /// Longer than any pause, and than any wait for a connection to close.
 const AFTERMATH: Duration = Duration::from_secs(12);
 
@@ -203,8 +204,8 @@ impl World {
                     (config.global, self.flaw) = (self.plan.config.global.clone(), self.files.1.take());
                     let loaded = match (loading, self.flaw) {
                         (Loading::NewProgram, _) => Loaded::Upgradable,
-                        (Loading::Config, Some(Flaw::Mistake)) => Loaded::Mistakes("a mistake".into()),
-                        (Loading::Config, _) => Loaded::Config(config.into(), Vec::new()),
+                        (Loading::Config { .. }, Some(Flaw::Mistake)) => Loaded::Mistakes("a mistake".into()),
+                        (Loading::Config { .. }, _) => config.into(),
                     };
                     let _ = pipe.write_all(&postcard::to_stdvec(&loaded).unwrap());
                     self.machine.borrow_mut().exit(pid, 0);
@@ -349,6 +350,11 @@ impl World {
         // Each pool that boots a script may bring the worker that proved it.
         let most = global.process_max.map(|limit| limit + self.master.fleet.pools.listed().len());
         assert!(most.is_none_or(|most| budget.workers.count() <= most), "process.max is passed");
+        let all = budget.old_and_new_workers.count();
+        assert!(global.process_max.is_none_or(|limit| all <= 2 * limit), "twice process.max is passed");
+        for pool in self.master.fleet.pools.all() {
+            assert!(pool.workers().len() <= 2 * MOST_CHILDREN, "twice pm.max_children is passed");
+        }
         if matches!(self.master.phase, Phase::Terminating { .. } | Phase::Killing { .. }) {
             self.ledger.excuse_all_of(None);
         }
@@ -367,7 +373,10 @@ impl World {
                 pool.workers().filter(|worker| worker.is_serving()).map(|it| it.child.pid()).collect();
             let own = || self.workers.iter().filter(|worker| worker.pool.name == entry.pool);
             let idle_since = own().filter(|worker| serving.contains(&worker.pid)).filter_map(Worker::idle_since).min();
-            let has_reason = own().any(Worker::holds_back) || matches!(pool.config().dispatch, Dispatch::Affinity(_));
+            // One that held a request through its pause has given it back, and the master has yet to hear that.
+            let has_just_resumed = |it: &Worker| (it.paused_until..it.paused_until + MOMENT_TO_HEAR).contains(&until);
+            let has_reason = own().any(|worker| worker.holds_back() || has_just_resumed(worker))
+                || matches!(pool.config().dispatch, Dispatch::Affinity(_));
             let is_needless = idle_since.is_some_and(|since| until - since > LONGEST_NEEDLESS_WAIT) && !has_reason;
             assert!(!is_needless, "it waits beside an idle worker: {entry:?}");
         }
@@ -381,7 +390,7 @@ impl World {
             let held = (pool.is_open(), pool.connection_count(), pool.queue_length(), active);
             assert_eq!(held, (true, 0, 0, 0), "pool {} holds on to something", pool.config().name);
         }
-        assert!(!self.master.reloads.is_under_way() && fleet.candidates.is_empty(), "a reload has not ended");
+        assert!(!self.master.reloads.is_under_way() && fleet.candidates.are_done(), "a reload has not ended");
         assert_eq!(budget.connections.count(), fleet.pools.all().map(Pool::connection_count).sum::<usize>());
         assert_eq!(budget.parcels.count(), 0, "a payload is still held");
         let of_workers = fleet.pools.all().flat_map(Pool::workers).map(|worker| worker.child.generation.runtime.tenant);

@@ -81,8 +81,9 @@ pub enum News {
 
 impl Tenant {
     pub fn new(id: TenantId, key: TenantKey, now: Moment) -> Self {
+        let (facts, opcache, is_refilled) = Default::default();
         Self {
-            runtime: Rc::new(Runtime { tenant: id, facts: Default::default(), opcache: Default::default() }),
+            runtime: Rc::new(Runtime { tenant: id, facts, opcache, is_refilled }),
             spec: ManagerSpec::new(key),
             php: None,
             tenure: Tenure::OnTrial { files_changed: false },

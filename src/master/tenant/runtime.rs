@@ -1,6 +1,6 @@
 //! What a tenant shares with the generations that run in it.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 
 use super::opcache::Opcache;
 use crate::master::ids::TenantId;
@@ -11,4 +11,6 @@ pub struct Runtime {
     pub tenant: TenantId,
     pub facts: RefCell<PhpFacts>,
     pub opcache: RefCell<Opcache>,
+    /// Whether its opcache is filled from the journals of the tenant before it.
+    pub is_refilled: Cell<bool>,
 }

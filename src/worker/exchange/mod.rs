@@ -140,6 +140,11 @@ impl Exchange {
         matches!(self.state, State::Replying | State::Broken)
     }
 
+    /// Whether what is written can still reach the peer.
+    pub fn is_replying(&self) -> bool {
+        self.state == State::Replying
+    }
+
     fn comes_from(&self, web_server: &[u8]) -> bool {
         self.params.get(b"SERVER_SOFTWARE").is_some_and(|software| software.starts_with(web_server))
     }
@@ -167,10 +172,14 @@ impl Exchange {
 
     /// Lets a task appear in status pages and logs as a request does.
     pub(super) fn describe_task(&mut self, length: usize) {
-        self.clear_reply();
-        self.params.clear();
+        self.clear_request();
         self.params.set(b"REQUEST_METHOD", b"TASK");
         self.params.set(b"CONTENT_LENGTH", length.to_string().as_bytes());
+    }
+
+    pub(super) fn clear_request(&mut self) {
+        self.clear_reply();
+        self.params.clear();
     }
 
     fn clear_reply(&mut self) {

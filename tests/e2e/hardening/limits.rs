@@ -240,19 +240,6 @@ fn a_reload_that_hangs_is_given_up() {
 }
 
 #[test]
-fn draining_workers_cannot_use_up_the_descriptors() {
-    let scene = Scene::new(two_pools().wrapper(&["prlimit", "--nofile=192"]).pool("catch_workers_output = yes"));
-    let mut held = [(); 15].map(|()| {
-        let connection = scene.hold("");
-        scene.server.run(&["reload", "rogue"]).success();
-        connection
-    });
-    scene.server.wait_for_log("draining workers take up too many descriptors");
-    assert!(held[0].try_reply().map_or(true, |reply| reply.status >= 502));
-    scene.finish();
-}
-
-#[test]
 fn a_manager_that_does_not_fork_in_time_is_replaced() {
     testbed::needs_root!();
     let server = capped().pool("pm.max_children = 1\npm.max_requests = 1").start();
