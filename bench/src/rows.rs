@@ -162,6 +162,13 @@ fn latency() -> Vec<Row> {
             .beside(PhpFpm, "5x")
             .by(trials::burst, &[(P99, "")])
     };
+    let reload = |name, work, app, pace| {
+        // Without this, php-fpm cuts off the requests that are running.
+        let side = Side { app, global: "process_control_timeout = 10s", keep: false, pace: Some(pace), ..clients(64) };
+        Row::new(format!("reload-{name}"), format!("{work} at {pace} requests/s, across a reload"), side)
+            .beside(PhpFpm, "5x")
+            .by(trials::load_across_reload, &[(Worst, "")])
+    };
     vec![
         Row::new("slow", "The fast ones of 10,000 requests/s, 1% taking 20 ms (php-fpm: no keep-alive)", mixed.clone())
             .against(Side { program: PhpFpm, keep: false, ..mixed }, "2x")
@@ -171,6 +178,8 @@ fn latency() -> Vec<Row> {
             .by(trials::load, &[(Worst, ""), (Rate, "")]),
         burst("dynamic", DYNAMIC),
         burst("ondemand", ONDEMAND),
+        reload("wordpress", "WordPress", App::WordPress, 15),
+        reload("laravel", "Unchanged Laravel", App::Example("laravel"), 150),
     ]
 }
 

@@ -18,17 +18,11 @@ pub type Round<'a> = Box<dyn FnMut() -> Sample + 'a>;
 pub type Trial = for<'a> fn(&'a Side, &'a Options) -> Round<'a>;
 
 const READY: &str = "ready to handle connections";
+const RELOAD_SPAN: Duration = Duration::from_secs(2);
 
 /// Steady load on a warm server.
 pub fn load<'a>(side: &'a Side, options: &'a Options) -> Round<'a> {
-    let mut running = side.start(options);
-    if matches!(side.app, App::Example(_)) {
-        // Laravel writes a compiled view in place, where a second request could read half of it.
-        running.client.run(Duration::ZERO, 1);
-    }
-    // The first requests compile and cache, and must not use up the time for warming the workers.
-    running.client.run(Duration::ZERO, side.connections);
-    running.client.run(options.seconds / 2, 0);
+    let mut running = warm(side, options);
     Box::new(move || {
         let log = running.server.as_ref().filter(|_| side.app == App::Output).map(|server| server.path("error.log"));
         log.iter().for_each(|log| drop(File::create(log).unwrap()));
@@ -39,6 +33,31 @@ pub fn load<'a>(side: &'a Side, options: &'a Options) -> Round<'a> {
         }
         sample.insert(Figure::TaskTrip, 1e6 / sample[&Figure::Rate] / TASKS as f64);
         sample.insert(Figure::Memory, meter::tree_pss(&running.roots));
+        sample
+    })
+}
+
+fn warm(side: &Side, options: &Options) -> Running {
+    let mut running = side.start(options);
+    if matches!(side.app, App::Example(_)) {
+        // Laravel writes a compiled view in place, where a second request could read half of it.
+        running.client.run(Duration::ZERO, 1);
+    }
+    // The first requests compile and cache, and must not use up the time for warming the workers.
+    running.client.run(Duration::ZERO, side.connections);
+    running.client.run(options.seconds / 2, 0);
+    running
+}
+
+/// The same, from the signal for a reload until the new workers have served for a while.
+pub fn load_across_reload<'a>(side: &'a Side, options: &'a Options) -> Round<'a> {
+    let mut running = warm(side, options);
+    let reloads = |running: &Running| running.server.as_ref().unwrap().log().matches(READY).count();
+    Box::new(move || {
+        let before = reloads(&running);
+        process::signal(running.roots[0], Signal::SIGUSR2);
+        let (sample, _) = drive(&mut running, RELOAD_SPAN, 1);
+        assert!(reloads(&running) > before, "the reload outlasted the run");
         sample
     })
 }
