@@ -95,7 +95,7 @@ _fpm() {
 
     case "${cmd}" in
         fpm)
-            opts="-c -n -d -e -i -m -v -y -p -g -t -D -F -O -R -h --php-ini --no-php-ini --define --profile-info --info --modules --version --fpm-config --prefix --pid --test --daemonize --nodaemonize --force-stderr --allow-to-run-as-root --control --help start stop restart reload upgrade status ping trace engines migrate init help"
+            opts="-c -n -d -e -i -m -v -y -p -g -t -D -F -O -R -h --php-ini --no-php-ini --define --profile-info --info --modules --version --fpm-config --prefix --pid --test --daemonize --nodaemonize --force-stderr --allow-to-run-as-root --control --all --help start stop restart reload upgrade status ping trace engines migrate init help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -214,7 +214,7 @@ _fpm() {
             return 0
             ;;
         fpm__subcmd__engines)
-            opts="-c -n -d -e -i -m -v -y -p -g -t -D -F -O -R -h --php-ini --no-php-ini --define --profile-info --info --modules --version --fpm-config --prefix --pid --test --daemonize --nodaemonize --force-stderr --allow-to-run-as-root --control --help"
+            opts="-c -n -d -e -i -m -v -y -p -g -t -D -F -O -R -h --php-ini --no-php-ini --define --profile-info --info --modules --version --fpm-config --prefix --pid --test --daemonize --nodaemonize --force-stderr --allow-to-run-as-root --control --all --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -515,7 +515,7 @@ _fpm() {
             return 0
             ;;
         fpm__subcmd__init)
-            opts="-c -n -d -e -i -m -v -y -p -g -t -D -F -O -R -h --php-ini --no-php-ini --define --profile-info --info --modules --version --fpm-config --prefix --pid --test --daemonize --nodaemonize --force-stderr --allow-to-run-as-root --control --help"
+            opts="-c -n -d -e -i -m -v -y -p -g -t -D -F -O -R -h --php-ini --no-php-ini --define --profile-info --info --modules --version --fpm-config --prefix --pid --test --daemonize --nodaemonize --force-stderr --allow-to-run-as-root --control --all --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -634,7 +634,7 @@ _fpm() {
             return 0
             ;;
         fpm__subcmd__migrate)
-            opts="-c -n -d -e -i -m -v -y -p -g -t -D -F -O -R -h --php-ini --no-php-ini --define --profile-info --info --modules --version --fpm-config --prefix --pid --test --daemonize --nodaemonize --force-stderr --allow-to-run-as-root --control --help"
+            opts="-c -n -d -e -i -m -v -y -p -g -t -D -F -O -R -h --php-ini --no-php-ini --define --profile-info --info --modules --version --fpm-config --prefix --pid --test --daemonize --nodaemonize --force-stderr --allow-to-run-as-root --control --all --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -753,7 +753,7 @@ _fpm() {
             return 0
             ;;
         fpm__subcmd__ping)
-            opts="-c -n -d -e -i -m -v -y -p -g -t -D -F -O -R -h --php-ini --no-php-ini --define --profile-info --info --modules --version --fpm-config --prefix --pid --test --daemonize --nodaemonize --force-stderr --allow-to-run-as-root --control --help"
+            opts="-c -n -d -e -i -m -v -y -p -g -t -D -F -O -R -h --php-ini --no-php-ini --define --profile-info --info --modules --version --fpm-config --prefix --pid --test --daemonize --nodaemonize --force-stderr --allow-to-run-as-root --control --all --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -872,7 +872,7 @@ _fpm() {
             return 0
             ;;
         fpm__subcmd__reload)
-            opts="-c -n -d -e -i -m -v -y -p -g -t -D -F -O -R -h --changed --php-ini --no-php-ini --define --profile-info --info --modules --version --fpm-config --prefix --pid --test --daemonize --nodaemonize --force-stderr --allow-to-run-as-root --control --help"
+            opts="-c -n -d -e -i -m -v -y -p -g -t -D -F -O -R -h --changed --php-ini --no-php-ini --define --profile-info --info --modules --version --fpm-config --prefix --pid --test --daemonize --nodaemonize --force-stderr --allow-to-run-as-root --control --all --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -991,7 +991,7 @@ _fpm() {
             return 0
             ;;
         fpm__subcmd__restart)
-            opts="-c -n -d -e -i -m -v -y -p -g -t -D -F -O -R -h --php-ini --no-php-ini --define --profile-info --info --modules --version --fpm-config --prefix --pid --test --daemonize --nodaemonize --force-stderr --allow-to-run-as-root --control --help"
+            opts="-c -n -d -e -i -m -v -y -p -g -t -D -F -O -R -h --php-ini --no-php-ini --define --profile-info --info --modules --version --fpm-config --prefix --pid --test --daemonize --nodaemonize --force-stderr --allow-to-run-as-root --control --all --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1110,7 +1110,7 @@ _fpm() {
             return 0
             ;;
         fpm__subcmd__start)
-            opts="-c -n -d -e -i -m -v -y -p -g -t -D -F -O -R -h --php-ini --no-php-ini --define --profile-info --info --modules --version --fpm-config --prefix --pid --test --daemonize --nodaemonize --force-stderr --allow-to-run-as-root --control --help"
+            opts="-c -n -d -e -i -m -v -y -p -g -t -D -F -O -R -h --php-ini --no-php-ini --define --profile-info --info --modules --version --fpm-config --prefix --pid --test --daemonize --nodaemonize --force-stderr --allow-to-run-as-root --control --all --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1229,7 +1229,7 @@ _fpm() {
             return 0
             ;;
         fpm__subcmd__status)
-            opts="-c -n -d -e -i -m -v -y -p -g -t -D -F -O -R -h --json --php-ini --no-php-ini --define --profile-info --info --modules --version --fpm-config --prefix --pid --test --daemonize --nodaemonize --force-stderr --allow-to-run-as-root --control --help"
+            opts="-c -n -d -e -i -m -v -y -p -g -t -D -F -O -R -h --json --php-ini --no-php-ini --define --profile-info --info --modules --version --fpm-config --prefix --pid --test --daemonize --nodaemonize --force-stderr --allow-to-run-as-root --control --all --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1348,7 +1348,7 @@ _fpm() {
             return 0
             ;;
         fpm__subcmd__stop)
-            opts="-c -n -d -e -i -m -v -y -p -g -t -D -F -O -R -h --php-ini --no-php-ini --define --profile-info --info --modules --version --fpm-config --prefix --pid --test --daemonize --nodaemonize --force-stderr --allow-to-run-as-root --control --help"
+            opts="-c -n -d -e -i -m -v -y -p -g -t -D -F -O -R -h --php-ini --no-php-ini --define --profile-info --info --modules --version --fpm-config --prefix --pid --test --daemonize --nodaemonize --force-stderr --allow-to-run-as-root --control --all --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1467,7 +1467,7 @@ _fpm() {
             return 0
             ;;
         fpm__subcmd__trace)
-            opts="-c -n -d -e -i -m -v -y -p -g -t -D -F -O -R -h --php-ini --no-php-ini --define --profile-info --info --modules --version --fpm-config --prefix --pid --test --daemonize --nodaemonize --force-stderr --allow-to-run-as-root --control --help"
+            opts="-c -n -d -e -i -m -v -y -p -g -t -D -F -O -R -h --php-ini --no-php-ini --define --profile-info --info --modules --version --fpm-config --prefix --pid --test --daemonize --nodaemonize --force-stderr --allow-to-run-as-root --control --all --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1586,7 +1586,7 @@ _fpm() {
             return 0
             ;;
         fpm__subcmd__upgrade)
-            opts="-c -n -d -e -i -m -v -y -p -g -t -D -F -O -R -h --php-ini --no-php-ini --define --profile-info --info --modules --version --fpm-config --prefix --pid --test --daemonize --nodaemonize --force-stderr --allow-to-run-as-root --control --help"
+            opts="-c -n -d -e -i -m -v -y -p -g -t -D -F -O -R -h --php-ini --no-php-ini --define --profile-info --info --modules --version --fpm-config --prefix --pid --test --daemonize --nodaemonize --force-stderr --allow-to-run-as-root --control --all --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0

@@ -1,6 +1,6 @@
 # Print an optspec for argparse to handle cmd's options that are independent of any subcommand.
 function __fish_fpm_global_optspecs
-    string join \n c/php-ini= n/no-php-ini d/define= e/profile-info i/info m/modules v/version y/fpm-config= p/prefix= g/pid= t/test D/daemonize F/nodaemonize O/force-stderr R/allow-to-run-as-root control= h/help
+    string join \n c/php-ini= n/no-php-ini d/define= e/profile-info i/info m/modules v/version y/fpm-config= p/prefix= g/pid= t/test D/daemonize F/nodaemonize O/force-stderr R/allow-to-run-as-root control= all h/help
 end
 
 function __fish_fpm_needs_command
@@ -40,10 +40,11 @@ complete -c fpm -n "__fish_fpm_needs_command" -s D -l daemonize -d 'Go into the 
 complete -c fpm -n "__fish_fpm_needs_command" -s F -l nodaemonize -d 'Stay in the foreground, whatever the configuration says'
 complete -c fpm -n "__fish_fpm_needs_command" -s O -l force-stderr -d 'In the foreground, log to stderr even if it is not a terminal'
 complete -c fpm -n "__fish_fpm_needs_command" -s R -l allow-to-run-as-root -d 'Let pools run as root'
+complete -c fpm -n "__fish_fpm_needs_command" -l all -d 'Send the command to every master that runs this program'
 complete -c fpm -n "__fish_fpm_needs_command" -s h -l help -d 'Show this help'
 complete -c fpm -n "__fish_fpm_needs_command" -f -a "start" -d 'Start in the background, and wait until the pools are ready'
 complete -c fpm -n "__fish_fpm_needs_command" -f -a "stop" -d 'Finish the running and waiting requests, then stop'
-complete -c fpm -n "__fish_fpm_needs_command" -f -a "restart" -d 'Stop, then start'
+complete -c fpm -n "__fish_fpm_needs_command" -f -a "restart" -d 'Stop, then start with the same flags'
 complete -c fpm -n "__fish_fpm_needs_command" -f -a "reload" -d 'Read the configuration again and renew the workers, losing no request'
 complete -c fpm -n "__fish_fpm_needs_command" -f -a "upgrade" -d 'Replace the running master with the installed program, losing no request'
 complete -c fpm -n "__fish_fpm_needs_command" -f -a "status" -d 'Show the pools and their running requests'
@@ -69,6 +70,7 @@ complete -c fpm -n "__fish_fpm_using_subcommand start" -s D -l daemonize -d 'Go 
 complete -c fpm -n "__fish_fpm_using_subcommand start" -s F -l nodaemonize -d 'Stay in the foreground, whatever the configuration says'
 complete -c fpm -n "__fish_fpm_using_subcommand start" -s O -l force-stderr -d 'In the foreground, log to stderr even if it is not a terminal'
 complete -c fpm -n "__fish_fpm_using_subcommand start" -s R -l allow-to-run-as-root -d 'Let pools run as root'
+complete -c fpm -n "__fish_fpm_using_subcommand start" -l all -d 'Send the command to every master that runs this program'
 complete -c fpm -n "__fish_fpm_using_subcommand start" -s h -l help -d 'Show this help'
 complete -c fpm -n "__fish_fpm_using_subcommand stop" -s c -l php-ini -d 'Read this php.ini, or look for it in this directory' -r -F
 complete -c fpm -n "__fish_fpm_using_subcommand stop" -s d -l define -d 'Set a php.ini entry; the value is 1 if none is given' -r
@@ -86,6 +88,7 @@ complete -c fpm -n "__fish_fpm_using_subcommand stop" -s D -l daemonize -d 'Go i
 complete -c fpm -n "__fish_fpm_using_subcommand stop" -s F -l nodaemonize -d 'Stay in the foreground, whatever the configuration says'
 complete -c fpm -n "__fish_fpm_using_subcommand stop" -s O -l force-stderr -d 'In the foreground, log to stderr even if it is not a terminal'
 complete -c fpm -n "__fish_fpm_using_subcommand stop" -s R -l allow-to-run-as-root -d 'Let pools run as root'
+complete -c fpm -n "__fish_fpm_using_subcommand stop" -l all -d 'Send the command to every master that runs this program'
 complete -c fpm -n "__fish_fpm_using_subcommand stop" -s h -l help -d 'Show this help'
 complete -c fpm -n "__fish_fpm_using_subcommand restart" -s c -l php-ini -d 'Read this php.ini, or look for it in this directory' -r -F
 complete -c fpm -n "__fish_fpm_using_subcommand restart" -s d -l define -d 'Set a php.ini entry; the value is 1 if none is given' -r
@@ -103,6 +106,7 @@ complete -c fpm -n "__fish_fpm_using_subcommand restart" -s D -l daemonize -d 'G
 complete -c fpm -n "__fish_fpm_using_subcommand restart" -s F -l nodaemonize -d 'Stay in the foreground, whatever the configuration says'
 complete -c fpm -n "__fish_fpm_using_subcommand restart" -s O -l force-stderr -d 'In the foreground, log to stderr even if it is not a terminal'
 complete -c fpm -n "__fish_fpm_using_subcommand restart" -s R -l allow-to-run-as-root -d 'Let pools run as root'
+complete -c fpm -n "__fish_fpm_using_subcommand restart" -l all -d 'Send the command to every master that runs this program'
 complete -c fpm -n "__fish_fpm_using_subcommand restart" -s h -l help -d 'Show this help'
 complete -c fpm -n "__fish_fpm_using_subcommand reload" -s c -l php-ini -d 'Read this php.ini, or look for it in this directory' -r -F
 complete -c fpm -n "__fish_fpm_using_subcommand reload" -s d -l define -d 'Set a php.ini entry; the value is 1 if none is given' -r
@@ -110,7 +114,7 @@ complete -c fpm -n "__fish_fpm_using_subcommand reload" -s y -l fpm-config -d 'R
 complete -c fpm -n "__fish_fpm_using_subcommand reload" -s p -l prefix -d 'Start the configuration\'s relative paths from this directory' -r -f -a "(__fish_complete_directories)"
 complete -c fpm -n "__fish_fpm_using_subcommand reload" -s g -l pid -d 'Write the process id to this file, unless the configuration names one' -r -F
 complete -c fpm -n "__fish_fpm_using_subcommand reload" -l control -d 'Send the command to this control socket, without reading the configuration' -r -F
-complete -c fpm -n "__fish_fpm_using_subcommand reload" -l changed -d 'Renew only the pools whose settings have changed'
+complete -c fpm -n "__fish_fpm_using_subcommand reload" -l changed -d 'Renew only the pools whose settings, php.ini or PHP have changed'
 complete -c fpm -n "__fish_fpm_using_subcommand reload" -s n -l no-php-ini -d 'Read no php.ini and no conf.d, except a file given with -c'
 complete -c fpm -n "__fish_fpm_using_subcommand reload" -s e -l profile-info -d 'Have PHP compile extended information for debuggers and profilers'
 complete -c fpm -n "__fish_fpm_using_subcommand reload" -s i -l info -d 'Show phpinfo() and exit'
@@ -121,6 +125,7 @@ complete -c fpm -n "__fish_fpm_using_subcommand reload" -s D -l daemonize -d 'Go
 complete -c fpm -n "__fish_fpm_using_subcommand reload" -s F -l nodaemonize -d 'Stay in the foreground, whatever the configuration says'
 complete -c fpm -n "__fish_fpm_using_subcommand reload" -s O -l force-stderr -d 'In the foreground, log to stderr even if it is not a terminal'
 complete -c fpm -n "__fish_fpm_using_subcommand reload" -s R -l allow-to-run-as-root -d 'Let pools run as root'
+complete -c fpm -n "__fish_fpm_using_subcommand reload" -l all -d 'Send the command to every master that runs this program'
 complete -c fpm -n "__fish_fpm_using_subcommand reload" -s h -l help -d 'Show this help'
 complete -c fpm -n "__fish_fpm_using_subcommand upgrade" -s c -l php-ini -d 'Read this php.ini, or look for it in this directory' -r -F
 complete -c fpm -n "__fish_fpm_using_subcommand upgrade" -s d -l define -d 'Set a php.ini entry; the value is 1 if none is given' -r
@@ -138,6 +143,7 @@ complete -c fpm -n "__fish_fpm_using_subcommand upgrade" -s D -l daemonize -d 'G
 complete -c fpm -n "__fish_fpm_using_subcommand upgrade" -s F -l nodaemonize -d 'Stay in the foreground, whatever the configuration says'
 complete -c fpm -n "__fish_fpm_using_subcommand upgrade" -s O -l force-stderr -d 'In the foreground, log to stderr even if it is not a terminal'
 complete -c fpm -n "__fish_fpm_using_subcommand upgrade" -s R -l allow-to-run-as-root -d 'Let pools run as root'
+complete -c fpm -n "__fish_fpm_using_subcommand upgrade" -l all -d 'Send the command to every master that runs this program'
 complete -c fpm -n "__fish_fpm_using_subcommand upgrade" -s h -l help -d 'Show this help'
 complete -c fpm -n "__fish_fpm_using_subcommand status" -s c -l php-ini -d 'Read this php.ini, or look for it in this directory' -r -F
 complete -c fpm -n "__fish_fpm_using_subcommand status" -s d -l define -d 'Set a php.ini entry; the value is 1 if none is given' -r
@@ -156,6 +162,7 @@ complete -c fpm -n "__fish_fpm_using_subcommand status" -s D -l daemonize -d 'Go
 complete -c fpm -n "__fish_fpm_using_subcommand status" -s F -l nodaemonize -d 'Stay in the foreground, whatever the configuration says'
 complete -c fpm -n "__fish_fpm_using_subcommand status" -s O -l force-stderr -d 'In the foreground, log to stderr even if it is not a terminal'
 complete -c fpm -n "__fish_fpm_using_subcommand status" -s R -l allow-to-run-as-root -d 'Let pools run as root'
+complete -c fpm -n "__fish_fpm_using_subcommand status" -l all -d 'Send the command to every master that runs this program'
 complete -c fpm -n "__fish_fpm_using_subcommand status" -s h -l help -d 'Show this help'
 complete -c fpm -n "__fish_fpm_using_subcommand ping" -s c -l php-ini -d 'Read this php.ini, or look for it in this directory' -r -F
 complete -c fpm -n "__fish_fpm_using_subcommand ping" -s d -l define -d 'Set a php.ini entry; the value is 1 if none is given' -r
@@ -173,6 +180,7 @@ complete -c fpm -n "__fish_fpm_using_subcommand ping" -s D -l daemonize -d 'Go i
 complete -c fpm -n "__fish_fpm_using_subcommand ping" -s F -l nodaemonize -d 'Stay in the foreground, whatever the configuration says'
 complete -c fpm -n "__fish_fpm_using_subcommand ping" -s O -l force-stderr -d 'In the foreground, log to stderr even if it is not a terminal'
 complete -c fpm -n "__fish_fpm_using_subcommand ping" -s R -l allow-to-run-as-root -d 'Let pools run as root'
+complete -c fpm -n "__fish_fpm_using_subcommand ping" -l all -d 'Send the command to every master that runs this program'
 complete -c fpm -n "__fish_fpm_using_subcommand ping" -s h -l help -d 'Show this help'
 complete -c fpm -n "__fish_fpm_using_subcommand trace" -s c -l php-ini -d 'Read this php.ini, or look for it in this directory' -r -F
 complete -c fpm -n "__fish_fpm_using_subcommand trace" -s d -l define -d 'Set a php.ini entry; the value is 1 if none is given' -r
@@ -190,6 +198,7 @@ complete -c fpm -n "__fish_fpm_using_subcommand trace" -s D -l daemonize -d 'Go 
 complete -c fpm -n "__fish_fpm_using_subcommand trace" -s F -l nodaemonize -d 'Stay in the foreground, whatever the configuration says'
 complete -c fpm -n "__fish_fpm_using_subcommand trace" -s O -l force-stderr -d 'In the foreground, log to stderr even if it is not a terminal'
 complete -c fpm -n "__fish_fpm_using_subcommand trace" -s R -l allow-to-run-as-root -d 'Let pools run as root'
+complete -c fpm -n "__fish_fpm_using_subcommand trace" -l all -d 'Send the command to every master that runs this program'
 complete -c fpm -n "__fish_fpm_using_subcommand trace" -s h -l help -d 'Show this help'
 complete -c fpm -n "__fish_fpm_using_subcommand engines" -s c -l php-ini -d 'Read this php.ini, or look for it in this directory' -r -F
 complete -c fpm -n "__fish_fpm_using_subcommand engines" -s d -l define -d 'Set a php.ini entry; the value is 1 if none is given' -r
@@ -207,6 +216,7 @@ complete -c fpm -n "__fish_fpm_using_subcommand engines" -s D -l daemonize -d 'G
 complete -c fpm -n "__fish_fpm_using_subcommand engines" -s F -l nodaemonize -d 'Stay in the foreground, whatever the configuration says'
 complete -c fpm -n "__fish_fpm_using_subcommand engines" -s O -l force-stderr -d 'In the foreground, log to stderr even if it is not a terminal'
 complete -c fpm -n "__fish_fpm_using_subcommand engines" -s R -l allow-to-run-as-root -d 'Let pools run as root'
+complete -c fpm -n "__fish_fpm_using_subcommand engines" -l all -d 'Send the command to every master that runs this program'
 complete -c fpm -n "__fish_fpm_using_subcommand engines" -s h -l help -d 'Show this help'
 complete -c fpm -n "__fish_fpm_using_subcommand migrate" -s c -l php-ini -d 'Read this php.ini, or look for it in this directory' -r -F
 complete -c fpm -n "__fish_fpm_using_subcommand migrate" -s d -l define -d 'Set a php.ini entry; the value is 1 if none is given' -r
@@ -224,6 +234,7 @@ complete -c fpm -n "__fish_fpm_using_subcommand migrate" -s D -l daemonize -d 'G
 complete -c fpm -n "__fish_fpm_using_subcommand migrate" -s F -l nodaemonize -d 'Stay in the foreground, whatever the configuration says'
 complete -c fpm -n "__fish_fpm_using_subcommand migrate" -s O -l force-stderr -d 'In the foreground, log to stderr even if it is not a terminal'
 complete -c fpm -n "__fish_fpm_using_subcommand migrate" -s R -l allow-to-run-as-root -d 'Let pools run as root'
+complete -c fpm -n "__fish_fpm_using_subcommand migrate" -l all -d 'Send the command to every master that runs this program'
 complete -c fpm -n "__fish_fpm_using_subcommand migrate" -s h -l help -d 'Show this help'
 complete -c fpm -n "__fish_fpm_using_subcommand init" -s c -l php-ini -d 'Read this php.ini, or look for it in this directory' -r -F
 complete -c fpm -n "__fish_fpm_using_subcommand init" -s d -l define -d 'Set a php.ini entry; the value is 1 if none is given' -r
@@ -241,10 +252,11 @@ complete -c fpm -n "__fish_fpm_using_subcommand init" -s D -l daemonize -d 'Go i
 complete -c fpm -n "__fish_fpm_using_subcommand init" -s F -l nodaemonize -d 'Stay in the foreground, whatever the configuration says'
 complete -c fpm -n "__fish_fpm_using_subcommand init" -s O -l force-stderr -d 'In the foreground, log to stderr even if it is not a terminal'
 complete -c fpm -n "__fish_fpm_using_subcommand init" -s R -l allow-to-run-as-root -d 'Let pools run as root'
+complete -c fpm -n "__fish_fpm_using_subcommand init" -l all -d 'Send the command to every master that runs this program'
 complete -c fpm -n "__fish_fpm_using_subcommand init" -s h -l help -d 'Show this help'
 complete -c fpm -n "__fish_fpm_using_subcommand help; and not __fish_seen_subcommand_from start stop restart reload upgrade status ping trace engines migrate init help" -f -a "start" -d 'Start in the background, and wait until the pools are ready'
 complete -c fpm -n "__fish_fpm_using_subcommand help; and not __fish_seen_subcommand_from start stop restart reload upgrade status ping trace engines migrate init help" -f -a "stop" -d 'Finish the running and waiting requests, then stop'
-complete -c fpm -n "__fish_fpm_using_subcommand help; and not __fish_seen_subcommand_from start stop restart reload upgrade status ping trace engines migrate init help" -f -a "restart" -d 'Stop, then start'
+complete -c fpm -n "__fish_fpm_using_subcommand help; and not __fish_seen_subcommand_from start stop restart reload upgrade status ping trace engines migrate init help" -f -a "restart" -d 'Stop, then start with the same flags'
 complete -c fpm -n "__fish_fpm_using_subcommand help; and not __fish_seen_subcommand_from start stop restart reload upgrade status ping trace engines migrate init help" -f -a "reload" -d 'Read the configuration again and renew the workers, losing no request'
 complete -c fpm -n "__fish_fpm_using_subcommand help; and not __fish_seen_subcommand_from start stop restart reload upgrade status ping trace engines migrate init help" -f -a "upgrade" -d 'Replace the running master with the installed program, losing no request'
 complete -c fpm -n "__fish_fpm_using_subcommand help; and not __fish_seen_subcommand_from start stop restart reload upgrade status ping trace engines migrate init help" -f -a "status" -d 'Show the pools and their running requests'

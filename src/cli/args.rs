@@ -82,6 +82,10 @@ pub struct Args {
     #[arg(long, global = true, value_name = "PATH", value_hint = ValueHint::FilePath)]
     pub control: Option<PathBuf>,
 
+    /// Send the command to every master that runs this program
+    #[arg(long, global = true, conflicts_with_all = ["control", "fpm_config"])]
+    pub all: bool,
+
     #[command(subcommand)]
     pub command: Option<Command>,
 }
@@ -92,13 +96,13 @@ pub enum Command {
     Start,
     /// Finish the running and waiting requests, then stop
     Stop,
-    /// Stop, then start
+    /// Stop, then start with the same flags
     Restart,
     /// Read the configuration again and renew the workers, losing no request
     Reload {
         /// Renew only this pool
         pool: Option<String>,
-        /// Renew only the pools whose settings have changed
+        /// Renew only the pools whose settings, php.ini or PHP have changed
         #[arg(long, conflicts_with = "pool")]
         changed: bool,
     },

@@ -6,12 +6,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::Duration;
 
-use nix::unistd::geteuid;
+use nix::unistd::{Uid, geteuid};
 use sha2::{Digest, Sha256};
 use socket2::{Domain, SockAddr, Socket, Type};
 
 use crate::config::Address;
-use crate::master::{Answer, Command};
+use crate::master::{Answer, Command, Origin};
 use crate::sys::{Context, signal, socket};
 
 /// For commands that the master answers at once. A health check must fail, not hang.
@@ -39,14 +39,18 @@ fn connect(address: &Address) -> io::Result<Socket> {
     Ok(stream)
 }
 
-/// Anyone can take an abstract name. Root also believes the user of process 1, which in a container is the master's.
+/// Besides itself, root believes the user of process 1, which in a container is the master's.
+pub fn trusts(user: Uid) -> bool {
+    let runs_first_process = || Path::new("/proc/1").metadata().is_ok_and(|process| process.uid() == user.as_raw());
+    user == geteuid() || geteuid().is_root() && runs_first_process()
+}
+
+/// Anyone can take an abstract name.
 fn check_listener(stream: &Socket) -> io::Result<()> {
-    let (own, listener) = (geteuid(), socket::peer_user(stream).ok_or(io::ErrorKind::NotConnected)?);
-    let runs_first_process = || Path::new("/proc/1").metadata().is_ok_and(|process| process.uid() == listener.as_raw());
-    if listener == own || own.is_root() && runs_first_process() {
-        return Ok(());
+    match socket::peer_user(stream).ok_or(io::ErrorKind::NotConnected)? {
+        user if trusts(user) => Ok(()),
+        user => Err(io::Error::other(format!("it belongs to user {user}, so run the command as that user"))),
     }
-    Err(io::Error::other(format!("it belongs to user {listener}, so run the command as that user")))
 }
 
 pub fn is_running(address: &Address) -> bool {
@@ -68,6 +72,24 @@ pub fn send(address: &Address, command: &Command) -> Result<String, String> {
     talk().context(|| "the master did not answer".into())?;
     let answer: Answer = serde_json::from_slice(&reply).map_err(|_| "the master ended before it answered")?;
     if answer.ok { Ok(answer.text) } else { Err(answer.text) }
+}
+
+/// `None` if no master runs there, or one too old to say.
+pub fn origin(address: &Address) -> Option<Origin> {
+    serde_json::from_str(&send(address, &Command::Origin).ok()?).ok()
+}
+
+/// Two files can name one control socket, as after `fpm migrate`, but a master reads only its own.
+pub fn check_configuration(address: &Address, file: &Path) -> Result<(), String> {
+    let Some(Origin { configuration, .. }) = origin(address) else { return Ok(()) };
+    if configuration.canonicalize().ok() == file.canonicalize().ok() {
+        return Ok(());
+    }
+    let (theirs, ours) = (configuration.display(), file.display());
+    Err(format!(
+        "the master at {address} reads {theirs}, and not {ours}. To switch, name {ours} in its unit and restart that, \
+         or run `fpm restart -y {ours}`"
+    ))
 }
 
 /// Gives the exit code. A closed pipe, as after `| head`, is no failure.

@@ -1,27 +1,22 @@
 //! Loads the configuration, and then tests it or starts the master with it.
 
 use std::collections::HashSet;
-use std::ffi::OsString;
 use std::io::{self, IsTerminal};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use super::args::Args;
+use super::setup::Setup;
 use super::{control, daemon};
-use crate::config::{self, Address, Config, Level, Options};
+use crate::config::{self, Address, Config, Level, LogTarget};
 use crate::log::Logs;
 use crate::master::{self, Inheritance, Invocation, Launcher, PoolLogs, StartError};
 use crate::protocol::TenantKey;
+use crate::sys::path::Location;
 use crate::sys::{Context, fd, signal};
 
 /// `running` is the control socket of a master to stop first. Returns the exit code.
-pub fn run(
-    args: &Args,
-    arguments: Vec<OsString>,
-    options: Options,
-    mut launcher: Launcher,
-    inheritance: &mut Inheritance,
-    running: Option<Address>,
-) -> u8 {
+pub fn run(mut setup: Setup, inheritance: &mut Inheritance, running: Option<Address>) -> u8 {
+    let configuration = setup.configuration();
+    let (options, Setup { args, arguments, mut launcher, .. }) = (setup.options_for(configuration), setup);
     let mut logs = Logs::default();
     let (loaded, dump) = {
         let mut php = launcher.php_names();
@@ -44,6 +39,9 @@ pub fn run(
         options,
         arguments,
     };
+    if let LogTarget::File(log) = &config.global.error_log {
+        make_own_folder(log);
+    }
     match invocation.open_error_log(&mut logs, &config.global) {
         Ok(log) => logs.configure(&config.global, log),
         Err(reason) => {
@@ -69,6 +67,9 @@ pub fn run(
         return 0;
     }
     logs.finish();
+    if let Some(pid_file) = &config.global.pid {
+        make_own_folder(pid_file);
+    }
     let prepare = || {
         running.filter(control::is_running).map(|socket| control::send(&socket, &master::Command::Stop)).transpose()?;
         signal::hold_outside_signals();
@@ -84,6 +85,14 @@ pub fn run(
             master::run(invocation, config, (launcher, logs), inheritance, on_ready)
         }
         Err(reason) => StartError::Setup(reason).give_up(&mut logs),
+    }
+}
+
+/// The shipped configuration has its files in `/var/log/fpm` and `/run/fpm`, which only an install or systemd makes.
+fn make_own_folder(file: &Path) {
+    if let Some(folder) = file.parent().filter(|folder| folder.ends_with("fpm")) {
+        // Opening the file will say what is wrong.
+        let _ = Location::find(folder, false).and_then(|location| location.make_directory());
     }
 }
 

@@ -94,6 +94,10 @@ impl Location {
         Some((status.st_dev as u64, status.st_ino))
     }
 
+    pub fn make_directory(&self) -> io::Result<()> {
+        Ok(nix::sys::stat::mkdirat(&self.directory, self.name.as_os_str(), Mode::from_bits_truncate(0o755))?)
+    }
+
     pub fn remove(&self) {
         let _ = unlinkat(&self.directory, self.name.as_os_str(), UnlinkatFlags::NoRemoveDir);
     }

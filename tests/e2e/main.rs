@@ -1,6 +1,7 @@
 //! End-to-end tests: the real binaries, real PHP and real web servers. They form one program to keep linking short.
 
 mod bodies;
+mod commands;
 mod containers;
 mod daemon;
 mod demo;

@@ -192,12 +192,18 @@ fn a_mistake_fails_the_start_for_good() {
 #[test]
 fn the_unit_of_debians_php_fpm_reloads_and_drains() {
     needs_root!();
-    let systemd = Systemd::boot("KillMode=control-group\nExecReload=\nExecReload=/bin/sh -c 'kill -USR2 $MAINPID'");
+    let swap = format!("ExecStart=\nExecStart=@/run/bin/fpm php-fpm8.2 --nodaemonize --fpm-config {HOME}/etc/fpm.toml");
+    let systemd = Systemd::boot(&format!(
+        "{swap}\nKillMode=control-group\nExecReload=\nExecReload=/bin/sh -c 'kill -USR2 $MAINPID'"
+    ));
     systemd.ctl("start fpm").success();
+    systemd.run("/run/bin/fpm upgrade").success();
+    let title = systemd.run(&format!("cat /proc/{}/cmdline", systemd.property("MainPID"))).stdout;
+    assert!(title.starts_with("php-fpm: master process"), "{title}");
     let before = systemd.hold();
     systemd.ctl("reload fpm").success();
     let log = || systemd.files.read("log/fpm/fpm.log");
-    until("the reload is done", || log().matches("ready to handle connections").count() == 2);
+    until("the reload is done", || log().matches("ready to handle connections").count() == 3);
     before.release(&systemd.files);
     systemd.assert_drains();
 }
