@@ -4,8 +4,8 @@ use std::net::{IpAddr, Ipv6Addr, SocketAddr, TcpListener};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixListener;
 
-use socket2::{Domain, Socket, Type};
-use testbed::{Address, Connection, PATIENCE, Server, needs_root, process, skip};
+use socket2::{Domain, SockAddr, Socket, Type};
+use testbed::{Address, Connection, PATIENCE, Server, Signal, needs_root, process, skip, until};
 
 use super::{Twins, each, php, run};
 
@@ -52,9 +52,20 @@ fn socket_acls() {
 
 #[test]
 fn backlog() {
-    Twins::start(|base| base.tcp().pool("listen.backlog = 77")).agree("77", |server| {
-        let listed = process::run(process::command("ss").args(["-Hltn", &format!("sport = :{}", server.port())]));
-        listed.success().stdout.split_whitespace().nth(2).unwrap().into()
+    // Linux lets one more wait.
+    Twins::start(|base| base.pool("listen.backlog = 77")).agree("78 connect", |server| {
+        server.wait_for_workers("www", 1);
+        for paused in server.processes() {
+            process::signal(paused.pid, Signal::SIGSTOP);
+            until("it is paused", || process::Process::find(paused.pid).is_none_or(|it| it.state == 'T'));
+        }
+        let address = SockAddr::unix(server.path("www.sock")).unwrap();
+        let connect = || {
+            let socket = Socket::new(Domain::UNIX, Type::STREAM, None).unwrap();
+            socket.set_nonblocking(true).unwrap();
+            socket.connect(&address).ok()
+        };
+        format!("{} connect", std::iter::from_fn(connect).take(200).count())
     });
 }
 
