@@ -28,8 +28,10 @@ static HAS_TICKS: AtomicBool = AtomicBool::new(false);
 
 /// Starts the ticks, as this signal to the calling thread, which must then call [`tick`].
 pub(super) fn start_ticks(signal: Signal) {
-    let event = SigEvent::new(SigevNotify::SigevThreadId { signal, thread_id: process::thread_id(), si_value: 0 });
-    if let Ok(mut timer) = Timer::new(ClockId::CLOCK_PROCESS_CPUTIME_ID, event) {
+    // nix can address a thread only with glibc, though musl does it as well.
+    let mut event = SigEvent::new(SigevNotify::SigevSignal { signal, si_value: 0 }).sigevent();
+    (event.sigev_notify, event.sigev_notify_thread_id) = (libc::SIGEV_THREAD_ID, process::thread_id());
+    if let Ok(mut timer) = Timer::new(ClockId::CLOCK_PROCESS_CPUTIME_ID, SigEvent::from(&event)) {
         HAS_TICKS.store(timer.set(Expiration::Interval(TICK.into()), TimerSetTimeFlags::empty()).is_ok(), SeqCst);
         std::mem::forget(timer);
     }
