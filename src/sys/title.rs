@@ -1,6 +1,6 @@
 //! The process title that `ps` shows.
 
-#[cfg(all(target_os = "linux", target_env = "gnu"))]
+#[cfg(target_os = "linux")]
 mod imp {
     use std::ffi::{CStr, c_char};
     use std::sync::OnceLock;
@@ -17,11 +17,35 @@ mod imp {
     }
 
     /// glibc passes `main`'s arguments to initializers too.
+    #[cfg(target_env = "gnu")]
     #[used]
     #[unsafe(link_section = ".init_array")]
     static REMEMBER_ARGV: extern "C" fn(i32, *mut *mut c_char) = {
         extern "C" fn remember(_: i32, argv: *mut *mut c_char) {
             ARGV.store(argv, Ordering::Relaxed);
+        }
+        remember
+    };
+
+    /// musl does not. But on the first stack, the environment follows the count of the arguments and their list.
+    #[cfg(not(target_env = "gnu"))]
+    #[used]
+    #[unsafe(link_section = ".init_array")]
+    static REMEMBER_ARGV: extern "C" fn() = {
+        extern "C" fn remember() {
+            let mut count = 0;
+            // SAFETY: a list between this frame and the first argument's text is the one that the kernel laid out.
+            unsafe {
+                // An earlier initializer that added a variable has moved the list off the stack.
+                if !((&raw const count).addr()..program_invocation_name.addr()).contains(&environ.addr()) {
+                    return;
+                }
+                let end = environ.sub(1);
+                while (*end.sub(count + 1)).addr() != count {
+                    count += 1;
+                }
+                ARGV.store(end.sub(count), Ordering::Relaxed);
+            }
         }
         remember
     };
@@ -64,6 +88,9 @@ mod imp {
     /// # Safety
     /// There must be one thread.
     pub unsafe fn set(title: &str) {
+        if ARGV.load(Ordering::Relaxed).is_null() {
+            return;
+        }
         // SAFETY: the caller vouches for it.
         let &(start, length) = AREA.get_or_init(|| unsafe { vacate() });
         // SAFETY: `vacate` left nothing else pointing into the area.
@@ -80,12 +107,12 @@ mod imp {
 /// Sets the title, and wipes the starting environment from /proc/PID/environ. Panics beside a second thread.
 pub fn set(title: &str) {
     super::thread::assert_alone();
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    #[cfg(target_os = "linux")]
     // SAFETY: that has just been checked.
     unsafe {
         imp::set(title)
     };
-    #[cfg(not(all(target_os = "linux", target_env = "gnu")))]
+    #[cfg(not(target_os = "linux"))]
     let _ = title;
 }
 
