@@ -16,7 +16,18 @@ pub fn build(output: &Path) -> Result<PathBuf, String> {
     build.env("CARGO_TARGET_DIR", &directory).env("CARGO_BUILD_BUILD_DIR", &directory);
     // Every master copies the object into memory, and debugging information would multiply its size.
     build.env("CARGO_PROFILE_DEV_DEBUG", "false");
+    if target.contains("musl") {
+        build.env("CARGO_ENCODED_RUSTFLAGS", with_dynamic_libc());
+    }
     build.args((profile == "release").then_some("--release"));
     super::run(&mut build)?;
     Ok(directory.join(target).join(profile).join("libfpm_engine.so"))
+}
+
+/// Rust links musl statically by default, but the engine has to share PHP's.
+fn with_dynamic_libc() -> String {
+    const SEPARATOR: &str = "\x1f";
+    let inherited = env::var("CARGO_ENCODED_RUSTFLAGS").unwrap_or_default();
+    let others = inherited.split(SEPARATOR).filter(|flag| !flag.is_empty());
+    others.chain(["-Ctarget-feature=-crt-static"]).collect::<Vec<_>>().join(SEPARATOR)
 }
