@@ -13,18 +13,17 @@ spec:
       labels: {app: app}
       annotations: {prometheus.io/scrape: "true", prometheus.io/port: "9253"}
     spec:
-      # More than the sleep before the stop and FPM_STOP_TIMEOUT together.
+      # More than the sleep before the stop and process_control_timeout together.
       terminationGracePeriodSeconds: 45
       securityContext:
         runAsNonRoot: true
+        # www-data. The image would start as root.
+        runAsUser: 33
+        runAsGroup: 33
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: fpm
           image: registry.example.com/app:1
-          env:
-            - {name: FPM_LISTEN, value: "127.0.0.1:9000"}
-            - {name: FPM_WORKERS, value: "8"}
-            - {name: FPM_STOP_TIMEOUT, value: 30s}
           ports:
             - {name: monitor, containerPort: 9253}
           startupProbe:
@@ -50,6 +49,8 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: tmp, subPath: fpm, mountPath: /tmp}
+            # One file, which hides none of the image's and is read after them.
+            - {name: fpm, subPath: pod.conf, mountPath: /usr/local/etc/php-fpm.d/zzz-pod.conf}
         - name: nginx
           image: docker.io/nginxinc/nginx-unprivileged:stable
           ports:
@@ -65,7 +66,23 @@ spec:
             - {name: nginx, mountPath: /etc/nginx/conf.d}
       volumes:
         - {name: tmp, emptyDir: {}}
+        - {name: fpm, configMap: {name: app-fpm}}
         - {name: nginx, configMap: {name: app-nginx}}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: app-fpm
+data:
+  pod.conf: |
+    [global]
+    monitor.listen = 0.0.0.0:9253
+    process_control_timeout = 30s
+    log.format = json
+
+    [www]
+    ; The image listens on every address, and whoever reaches the port can run code.
+    listen = 127.0.0.1:9000
 ---
 apiVersion: v1
 kind: ConfigMap
@@ -81,7 +98,7 @@ data:
         listen 8080;
         location / {
             include fastcgi_params;
-            fastcgi_param SCRIPT_FILENAME /srv/www/index.php;
+            fastcgi_param SCRIPT_FILENAME /var/www/html/index.php;
             fastcgi_keep_conn on;
             fastcgi_pass fpm;
         }

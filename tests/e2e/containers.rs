@@ -1,4 +1,5 @@
-//! What `examples/container` relies on, with its own configuration but no container engine.
+//! What the pod in `examples/container` relies on, with its own settings but this system's PHP. `make test-image` builds
+//! and runs the image.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::{fs, thread};
@@ -15,7 +16,33 @@ const ENTER: &str = r#"
     mount -t tmpfs tmp /tmp
     cd /
     exec setpriv --reuid=54321 --regid=54321 --clear-groups --bounding-set=-all --inh-caps=-all --no-new-privs \
-        "/mnt/${2##*/}" -y /srv/fpm.toml"#;
+        "/mnt/${2##*/}" -y /srv/php-fpm.conf"#;
+
+/// What `app.conf` sets.
+const WORKERS: usize = 8;
+
+/// The file that the Deployment mounts into php-fpm.d.
+fn pod_settings() -> String {
+    let manifests = include_str!("../../examples/container/deployment.yaml");
+    let lines = manifests.lines().skip_while(|line| line.trim() != "pod.conf: |").skip(1);
+    lines.take_while(|&line| line != "---").map(|line| format!("{}\n", line.trim())).collect()
+}
+
+/// The image's files, the application's and the pod's, under their names in the container.
+fn write_configuration(scratch: &Scratch, address: &Address, monitor: u16) {
+    let mechanism = std::env::var("FPM_TEST_MECHANISM").unwrap_or("epoll".into());
+    scratch.write("php-fpm.conf", format!("[global]\nevents.mechanism = {mechanism}\ninclude = /srv/php-fpm.d/*.conf"));
+    let pod = pod_settings().replace("127.0.0.1:9000", &address.to_string());
+    let files = [
+        ("docker.conf", include_str!("../../scripts/image/php/usr/local/etc/php-fpm.d/docker.conf")),
+        ("zz-app.conf", include_str!("../../examples/container/app.conf")),
+        ("zz-docker.conf", include_str!("../../scripts/image/php/usr/local/etc/php-fpm.d/zz-docker.conf")),
+        ("zzz-pod.conf", &pod.replace("0.0.0.0:9253", &format!("127.0.0.1:{monitor}"))),
+    ];
+    for (name, text) in files {
+        scratch.write(&format!("php-fpm.d/{name}"), text);
+    }
+}
 
 #[test]
 fn the_example_runs_as_a_confined_pid_1() {
@@ -23,10 +50,14 @@ fn the_example_runs_as_a_confined_pid_1() {
     if process::run(process::command("unshare").args(["--pid", "--fork", "--mount-proc", "true"])).code != Some(0) {
         testbed::skip!("needs namespaces");
     }
+    // The official image stops with QUIT, and others with TERM.
+    serve_and_stop(Signal::SIGQUIT);
+    serve_and_stop(Signal::SIGTERM);
+}
+
+fn serve_and_stop(stop_signal: Signal) {
     let (scratch, address, monitor) = (Scratch::default(), Address::loopback(free_port()), free_port());
-    let mechanism = std::env::var("FPM_TEST_MECHANISM").unwrap_or("epoll".into());
-    let example = include_str!("../../examples/container/fpm.toml");
-    scratch.write("fpm.toml", example.replace("[global]", &format!("[global]\nevents.mechanism = '{mechanism}'")));
+    write_configuration(&scratch, &address, monitor);
     scratch.write(
         "facts.php",
         "<?php error_log('from a script'); exec('sleep 0 >/dev/null &');
@@ -35,8 +66,7 @@ fn the_example_runs_as_a_confined_pid_1() {
     scratch.write("slow.php", "<?php while (!file_exists('/srv/go')) usleep(1000); echo 'finished';");
     let mut command = process::command("unshare");
     command.args(["--pid", "--fork", "--mount-proc", "sh", "-c", ENTER, "sh"]).arg(scratch.dir()).arg(crate::binary());
-    command.envs([("FPM_LISTEN", address.to_string()), ("FPM_MONITOR", format!("127.0.0.1:{monitor}"))]);
-    let container = Daemon::spawn(command.envs([("FPM_WORKERS", "3"), ("SECRET", "s")]), scratch.path("stderr"));
+    let container = Daemon::spawn(command.env("SECRET", "s"), scratch.path("stderr"));
 
     let monitor = http::Client::new(monitor);
     let probe = |path| monitor.send("GET", path, &[], b"").ok().map(|reply| reply.status);
@@ -52,12 +82,12 @@ fn the_example_runs_as_a_confined_pid_1() {
         children().split_whitespace().filter_map(|pid| Process::find(pid.parse().unwrap())).all(|it| it.is_alive())
     });
 
-    let mut running = [(); 4].map(|()| Connection::open(&address).unwrap());
+    let mut running = [(); WORKERS + 1].map(|()| Connection::open(&address).unwrap());
     running.iter_mut().for_each(|connection| connection.send(&request("/slow.php")));
     until("the metric to scale on rises", || {
         monitor.get("/metrics").text().contains("fpm_queue_length{pool=\"www\"} 1")
     });
-    process::signal(master, Signal::SIGTERM);
+    process::signal(master, stop_signal);
     until("the readiness probe fails", || probe("/readyz") == Some(503));
     assert_eq!(probe("/healthz"), Some(200));
     scratch.write("go", "");
