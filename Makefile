@@ -82,6 +82,12 @@ test-package:
 	$(MAKE) build
 	packaging/test $(TARGET_DIR)/release/fpm
 
+# Needs root. Builds and runs examples/container on a stand-in for the official PHP image. LIBC=musl is for Alpine's.
+.PHONY: test-image
+test-image:
+	scripts/install-deps image
+	scripts/test-image $(or $(LIBC),glibc) $(TARGET_DIR)/image
+
 check-macos:
 	scripts/check-macos
 

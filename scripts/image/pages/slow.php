@@ -1,0 +1,7 @@
+<?php
+
+touch('/tmp/begun');
+while (!file_exists('/tmp/go')) {
+    usleep(10000);
+}
+echo 'finished';
