@@ -11,9 +11,11 @@ use crate::site::*;
 const SHOW: &str = "echo json_encode([strlen($_POST['a'] ?? ''), $_FILES['f']['size'] ?? null,
     strlen(file_get_contents('php://input')), (int) ($_SERVER['CONTENT_LENGTH'] ?? 0)]);";
 
-/// An ordinary and a resident pool, each with one worker that runs `code`.
-fn both_kinds(code: &str) -> [ServerBuilder; 2] {
-    ["", "worker.kind = resident\nworker.script = {root}/worker.php"].map(|kind| {
+/// An ordinary and, if this PHP can run one, a resident pool, each with one worker that runs `code`.
+fn both_kinds(code: &str) -> impl Iterator<Item = ServerBuilder> {
+    let resident =
+        testbed::php_is_at_least("8.1").then_some("worker.kind = resident\nworker.script = {root}/worker.php");
+    [""].into_iter().chain(resident).map(move |kind| {
         let worker = format!("while (fpm_handle_request(function () {{ {code} }}));");
         site().pool("pm.max_children = 1").pool(kind).script("a.php", code).script("worker.php", &worker)
     })

@@ -21,9 +21,9 @@ fn user_ini_comes_before_or_after_the_body() {
 }
 
 #[test]
-fn getenv_without_a_name_is_filtered_or_not() {
+fn getenv_without_a_name_loses_the_params_to_an_input_filter_or_not() {
     let twins = Twins::start(|base| base.pool("php_admin_value[filter.default] = special_chars"));
-    twins.agree(since("8.2", "<<b>>", "<&#60;b&#62;>"), php("echo getenv()['A'];", &["A=<b>"]));
+    twins.agree(since("8.2", "<<b>>", "Undefined index: A"), php("echo getenv()['A'];", &["A=<b>"]));
 }
 
 #[test]
