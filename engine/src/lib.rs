@@ -26,7 +26,11 @@ use self::modes::{classic, refill, resident};
 /// # Safety
 /// As for [`startup::start`].
 unsafe fn run(channel: ManagerLink, launch: Launch) -> Result<(), String> {
-    let Launch { title, name, flags, executable, purpose } = launch;
+    let Launch { title, name, mut flags, executable, purpose } = launch;
+    if matches!(purpose, Purpose::Lookups) {
+        // A command must neither run the application's preload script nor fail with it.
+        flags.defines.push("opcache.enable=0".into());
+    }
     let Purpose::Manage(spec) = purpose else {
         // SAFETY: the caller vouches for it.
         let php = unsafe { startup::start(&flags, &executable, None, true) }?;

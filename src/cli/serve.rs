@@ -15,9 +15,12 @@ use crate::sys::{Context, fd, signal};
 
 /// `running` is the control socket of a master to stop first. Returns the exit code.
 pub fn run(mut setup: Setup, inheritance: &mut Inheritance, running: Option<Address>) -> u8 {
-    let configuration = setup.configuration();
-    let (options, Setup { args, arguments, mut launcher, .. }) = (setup.options_for(configuration), setup);
     let mut logs = Logs::default();
+    let configuration = match setup.configuration() {
+        Ok(path) => path,
+        Err(reason) => return StartError::Setup(reason).give_up(&mut logs),
+    };
+    let (options, Setup { args, arguments, mut launcher, .. }) = (setup.options_for(configuration), setup);
     let (loaded, dump) = {
         let mut php = launcher.php_names();
         let loaded = config::load(&options, &mut php);

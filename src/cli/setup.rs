@@ -46,9 +46,9 @@ impl Setup {
         }
     }
 
-    pub fn configuration(&mut self) -> PathBuf {
+    pub fn configuration(&mut self) -> Result<PathBuf, String> {
         let default = || config::default_path(&self.name, self.args.prefix.as_deref(), &mut self.launcher.php_names());
-        self.args.fpm_config.clone().unwrap_or_else(default)
+        self.args.fpm_config.clone().map_or_else(default, Ok)
     }
 
     fn socket_in(&mut self, configuration: PathBuf) -> Result<Address, String> {
@@ -76,16 +76,17 @@ impl Setup {
     /// use, and otherwise that of the first master that runs.
     pub fn socket(&mut self) -> Result<Address, String> {
         if let Some(path) = &self.args.control {
-            return Ok(Address::Unix(path.clone()));
+            let name = path.to_str().and_then(|path| path.strip_prefix('@'));
+            return Ok(name.map_or_else(|| Address::Unix(path.clone()), |name| Address::Abstract(name.into())));
         }
         let configuration = self.configuration();
-        let configured = self.socket_in(configuration.clone());
+        let configured = configuration.clone().and_then(|path| self.socket_in(path));
         if self.args.fpm_config.is_some() || self.args.prefix.is_some() || self.args.pid.is_some() {
             return configured;
         }
         let mut others = self.masters();
         let (name, socket) = match configured {
-            Ok(socket) if control::is_running(&socket) => (configuration.display().to_string(), socket),
+            Ok(socket) if control::is_running(&socket) => (configuration?.display().to_string(), socket),
             unused => match others.iter().find_map(|(master, socket)| Some((master.to_string(), socket.clone()?))) {
                 Some(first) => first,
                 None if others.is_empty() => return unused,

@@ -54,6 +54,10 @@ pub trait PhpNames {
     fn constant(&mut self, name: &str) -> Option<String>;
     /// An entry of php.ini or `-d`.
     fn ini_entry(&mut self, name: &str) -> Option<String>;
+    /// Why a question has gone unanswered, if one has.
+    fn failure(&self) -> Option<String> {
+        None
+    }
     /// The error has the remedy.
     fn binary(&mut self, choice: &PhpChoice) -> Result<PhpBinary, String>;
 }
@@ -100,6 +104,14 @@ pub fn load(options: &Options, php: &mut dyn PhpNames) -> Loaded {
         report.close(format!("failed to load configuration file '{}'", options.path.display()));
     } else if report.errors > report.account_errors {
         report.close("failed to post process the configuration".into());
+    }
+    if let Some(reason) = php.failure().filter(|_| report.errors == 0) {
+        report.add(
+            Level::Warning,
+            format!("the names of PHP's constants and settings stay as they are written: {reason}"),
+            None,
+            "",
+        );
     }
     Loaded { config: config.filter(|_| report.errors == 0), messages: report.messages, document }
 }

@@ -7,14 +7,23 @@ use super::{Options, PhpNames, PhpVersion};
 const OWN_FILE: &str = "etc/fpm/fpm.toml";
 
 /// The configuration file of a program called `name` that was given no `--fpm-config`.
-pub fn default_path(name: &str, prefix: Option<&Path>, php: &mut dyn PhpNames) -> PathBuf {
+pub fn default_path(name: &str, prefix: Option<&Path>, php: &mut dyn PhpNames) -> Result<PathBuf, String> {
     if let Some(path) = php.ini_entry("fpm.config").filter(|path| !path.is_empty()) {
-        return path.into();
+        return Ok(path.into());
     }
-    let own = prefix.unwrap_or(Path::new("/")).join(OWN_FILE);
-    let theirs = prefix.map(|prefix| prefix.join("etc/php-fpm.conf")).or_else(|| php_fpms_file(php));
     let is_missing = |path: &Path| path.try_exists().is_ok_and(|exists| !exists);
-    theirs.filter(|theirs| name.starts_with("php-fpm") || is_missing(&own) && !is_missing(theirs)).unwrap_or(own)
+    let (own, is_php_fpm) = (prefix.unwrap_or(Path::new("/")).join(OWN_FILE), name.starts_with("php-fpm"));
+    if !is_php_fpm && !is_missing(&own) {
+        return Ok(own);
+    }
+    let theirs = prefix.map(|prefix| prefix.join("etc/php-fpm.conf")).or_else(|| php_fpms_file(php));
+    let theirs = theirs.ok_or_else(|| {
+        format!(
+            "no -y is given, and PHP cannot say where php-fpm's configuration is: {}",
+            php.failure().unwrap_or_default()
+        )
+    })?;
+    Ok(if is_php_fpm || !is_missing(&theirs) { theirs } else { own })
 }
 
 /// Debian keeps it beside php-fpm's php.ini, in a folder for each version.
@@ -25,8 +34,15 @@ fn php_fpms_file(php: &mut dyn PhpNames) -> Option<PathBuf> {
 
 /// The version of the php-fpm that fpm stands in for, if its name is `php-fpm8.4` or its file is in `/etc/php/8.4/fpm`.
 pub fn implied_version(name: &str, file: Option<&Path>) -> Option<PhpVersion> {
-    let by_name = || name.strip_prefix("php-fpm")?.trim_start_matches('-').parse().ok();
-    let by_file = || file?.to_str()?.strip_prefix("/etc/php/")?.split_once("/fpm/")?.0.parse().ok();
+    let by_name = || {
+        let digits = name.strip_prefix("php-fpm")?.trim_start_matches('-');
+        digits
+            .parse()
+            .ok()
+            .or_else(|| digits.split_at_checked(1).and_then(|(major, minor)| format!("{major}.{minor}").parse().ok()))
+    };
+    let by_folder = |path: PathBuf| path.to_str()?.strip_prefix("/etc/php/")?.split_once("/fpm/")?.0.parse().ok();
+    let by_file = || [std::path::absolute(file?), file?.canonicalize()].into_iter().flatten().find_map(by_folder);
     by_name().or_else(by_file)
 }
 

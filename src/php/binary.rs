@@ -94,14 +94,28 @@ fn texts_after<'a>(bytes: &'a [u8], mark: &'a str) -> impl Iterator<Item = &'a s
 }
 
 fn stamp(metadata: &Metadata) -> [u64; 4] {
-    [metadata.dev(), metadata.ino(), metadata.ctime() as u64, metadata.ctime_nsec() as u64]
+    [
+        metadata.dev(),
+        metadata.ino(),
+        metadata.size(),
+        (metadata.mtime() as u64).wrapping_shl(30) | metadata.mtime_nsec() as u64,
+    ]
 }
 
-/// Opens the very file that was inspected.
+/// Opens the file that was inspected, or one that will do as well.
 pub fn open(binary: &PhpBinary) -> Result<Program, String> {
     let program = Program::open(binary.path.clone())?;
-    if !program.file.metadata().is_ok_and(|metadata| stamp(&metadata) == binary.stamp) {
-        return Err(format!("{} has just been changed; try again", binary.path.display()));
+    check(&program, binary).map(|()| program)
+}
+
+/// Holding a file open does not keep `cp` from writing over it, and one version's shim must not meet another's PHP.
+pub fn check(program: &Program, binary: &PhpBinary) -> Result<(), String> {
+    let metadata = program.file.metadata().context(|| format!("cannot read {}", binary.path.display()))?;
+    let is_alike = |build: Build| {
+        build.version == binary.version && obstacle(&build, &program.file, &metadata, &binary.path).is_none()
+    };
+    if stamp(&metadata) == binary.stamp || read_build(&program.file).is_some_and(is_alike) {
+        return Ok(());
     }
-    Ok(program)
+    Err(format!("{} has been overwritten with another kind of program; reload fpm", binary.path.display()))
 }

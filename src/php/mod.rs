@@ -4,6 +4,6 @@ mod binary;
 mod engines;
 mod search;
 
-pub use binary::open;
+pub use binary::{check, open};
 pub use engines::ENGINES;
 pub use search::Search;

@@ -11,6 +11,14 @@ const FOLDER: &str = "/proc/self/fd/";
 /// The engine ignores them. If the loader should leave it out, the stock program reads no settings and ends at once.
 pub const HARMLESS_ARGUMENTS: [&str; 2] = ["-n", "-v"];
 
+pub const LEFT_OUT: &str = "the loader has left fpm's engine out of PHP, as it does without /proc, after a change of SELinux \
+                            domain or AppArmor profile, and where the real and the effective user differ";
+
+/// Whether this is what the stock program prints first for [`HARMLESS_ARGUMENTS`].
+pub fn is_stock_banner(line: &str) -> bool {
+    line.starts_with("PHP ") && line.contains(") (built: ")
+}
+
 /// Has the next exec load these objects, before any that the operator preloads.
 pub fn arrange(objects: [BorrowedFd; 2]) -> io::Result<()> {
     objects.iter().try_for_each(fd::keep_across_exec)?;

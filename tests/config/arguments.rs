@@ -50,7 +50,7 @@ fn wrong_words_are_refused() {
 #[test]
 fn the_default_file_under_a_prefix_is_our_own_unless_only_php_fpms_is_there() {
     let scratch = testbed::Scratch::default();
-    let path = |name| config::default_path(name, Some(scratch.dir()), &mut NoPhp);
+    let path = |name| config::default_path(name, Some(scratch.dir()), &mut NoPhp).unwrap();
     assert_eq!(path("fpm"), scratch.path("etc/fpm/fpm.toml"));
     let theirs = scratch.write("etc/php-fpm.conf", "");
     assert_eq!(path("fpm"), theirs);
@@ -63,5 +63,7 @@ fn the_name_or_debians_folder_implies_a_php_version() {
     let implied = |name, file: &str| config::implied_version(name, Some(file.as_ref())).map(|it| it.to_string());
     assert_eq!(implied("php-fpm8.4", "/etc/php/7.4/fpm/php-fpm.conf").as_deref(), Some("8.4"));
     assert_eq!(implied("fpm", "/etc/php/7.4/fpm/php-fpm.conf").as_deref(), Some("7.4"));
+    assert_eq!(implied("php-fpm83", "a.conf").as_deref(), Some("8.3"));
+    assert_eq!(implied("fpm", "/etc/./php//7.4/fpm/a.conf").as_deref(), Some("7.4"));
     assert_eq!(implied("php-fpm", "/etc/php/php-fpm.conf"), None);
 }

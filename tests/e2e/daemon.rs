@@ -148,4 +148,11 @@ fn a_control_socket_without_a_file_is_closed_to_other_users() {
     assert_eq!(server.get("/ask.php").text(), "heard: ");
     let as_root = testbed::process::run(testbed::process::command("php").arg(server.path("www/ask.php")));
     assert!(as_root.success().stdout.contains("www"));
+    testbed::process::run(testbed::process::command(crate::binary()).args(["ping", "--control", &format!("@{name}")]))
+        .success();
+
+    // Root of another container on the same network.
+    let code = server.expand(&format!("chroot('{{dir}}/tmp'); {ask}"));
+    let stranger = testbed::process::run(testbed::process::command("php").args(["-r", &code]));
+    assert_eq!(stranger.success().stdout, "heard: ");
 }

@@ -214,3 +214,51 @@ fn without_a_file_of_its_own_fpm_reads_php_fpms() {
     let outcome = with_own_mounts(&setup, &script).success();
     assert!(outcome.stderr.contains(&format!("configuration file {theirs} test is successful")), "{outcome:?}");
 }
+
+#[test]
+fn a_php_that_is_overwritten_in_place_with_another_version_is_not_started() {
+    let builder = site().pool("pm = ondemand\nphp.binary = {dir}/php");
+    let path = install(builder.scratch(), "php", &php_fpm());
+    let server = builder.start();
+    testbed::until("the tenant sleeps", || server.processes().len() == 1);
+    let other = altered_php_fpm(&format!("X-Powered-By: PHP/{}", php_version()), "X-Powered-By: PHP/9.9");
+    process::run(process::command("cp").args([&server.write("other", other), &path])).success();
+    assert_eq!(server.get("/pid.php").status, 503);
+    server.wait_for_log("has been overwritten with another kind of program");
+
+    process::run(process::command("cp").args([&oracle(), &path])).success();
+    testbed::until("the same version is as good", || server.get("/pid.php").status == 200);
+}
+
+#[test]
+fn without_a_configuration_the_reason_why_php_cannot_name_one_is_given() {
+    needs_root!();
+    let without_own_file = "[ ! -d /etc/fpm ] || mount -t tmpfs none /etc/fpm";
+    let hide = r#"for file in /usr/sbin/php-fpm*; do mount --bind /dev/null "$file"; done"#;
+    for (command, reason) in
+        [(&*format!(r#"{hide}; "$0" -t"#), "found no php-fpm"), (r#""$0" -t -d asp_tags=1"#, "'asp_tags'")]
+    {
+        assert_fails(with_own_mounts(&fpm(), &format!("{without_own_file}; {command}")), 78, reason);
+    }
+}
+
+#[test]
+fn a_command_runs_no_preload_script() {
+    let flags = ["-d", "opcache.preload={dir}/preload.php", "-d", "opcache.preload_user=www-data"];
+    let server = site().pool("env[A] = PHP_VERSION").file("preload.php", "<?php touch('{dir}/tmp/ran');").start();
+    server.run(&[&flags[..], &["ping"]].concat()).success();
+    assert!(!server.path("tmp/ran").exists());
+    server.run(&[&flags[..], &["-t"]].concat()).success();
+    assert!(server.path("tmp/ran").exists());
+}
+
+#[test]
+fn an_engine_that_the_loader_leaves_out_is_named_as_the_cause() {
+    needs_root!();
+    for flag in ["-t", "-F"] {
+        let setup = fpm();
+        setup.run(&["-t", "-y", "{config}"]).success();
+        let outcome = with_own_mounts(&setup, &format!(r#"setpriv --ruid 33 "$0" {flag} -y {{config}}"#));
+        assert_fails(outcome, 70, "the loader has left fpm's engine out");
+    }
+}

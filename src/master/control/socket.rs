@@ -80,6 +80,12 @@ impl Stage {
     }
 }
 
+/// Whether a peer would have got through a socket file that only the master's user can open.
+fn could_open_own_file(connection: &OwnedFd) -> bool {
+    let is_own_user = socket::peer_user(connection).is_some_and(|user| user.is_root() || user == geteuid());
+    is_own_user && socket::shares_root_directory(connection)
+}
+
 impl Control {
     /// Accepts on these listeners from now on, ends what is overdue, and gives the next deadline.
     pub fn settle(&mut self, listeners: &[Option<Rc<Listener>>; 2], ctx: &Ctx) -> Option<Moment> {
@@ -108,7 +114,7 @@ impl Control {
         let mut new_clients = Vec::new();
         let is_open_to_all = matches!(acceptor.listener().address, Address::Abstract(_));
         for (fd, _) in acceptor.accept(MAX_CLIENTS / 4, ctx.now).0 {
-            if is_open_to_all && !socket::peer_user(&fd).is_some_and(|user| user.is_root() || user == geteuid()) {
+            if is_open_to_all && !could_open_own_file(&fd) {
                 continue;
             }
             self.make_room(service);

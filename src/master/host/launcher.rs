@@ -7,7 +7,8 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::path::Path;
 use std::rc::{Rc, Weak};
 
-use crate::config::{PhpBinary, PhpChoice, PhpNames, PhpVersion, Pool};
+use super::lookups::Lookups;
+use crate::config::{PhpBinary, PhpChoice, PhpVersion, Pool};
 use crate::master::error::StartError;
 use crate::php::{self, ENGINES, Search};
 use crate::protocol::{
@@ -26,7 +27,7 @@ pub struct Launcher {
     /// Keeps one descriptor number free in the master and in every manager. See `ReadySet::arm_listener`.
     pub reserved_fd: OwnedFd,
     flags: PhpFlags,
-    search: Search,
+    pub(super) search: Search,
     /// Held open, so that a package upgrade cannot slip another build under this master.
     own_program: Rc<Program>,
     php_programs: HashMap<PhpBinary, Weak<Program>>,
@@ -62,7 +63,7 @@ impl Launcher {
     /// Opens a PHP, unless someone holds it still.
     pub fn hold(&mut self, binary: &PhpBinary) -> Result<Rc<Program>, String> {
         if let Some(program) = self.php_programs.get(binary).and_then(Weak::upgrade) {
-            return Ok(program);
+            return php::check(&program, binary).map(|()| program);
         }
         let program = Rc::new(php::open(binary)?);
         self.php_programs.retain(|_, program| program.strong_count() > 0);
@@ -88,7 +89,7 @@ impl Launcher {
     }
 
     /// Starts a process and sends it its first message. `output` replaces its stdout and stderr.
-    fn start(
+    pub(super) fn start(
         &mut self,
         binary: Option<&PhpBinary>,
         purpose: Purpose,
@@ -163,11 +164,14 @@ impl Launcher {
         spec.add_pool(pool);
         let (pid, channel) = self.start_manager(spec, Some(io::stderr().as_fd())).map_err(StartError::Php)?;
         let report = channel.into_blocking().receive();
-        let status = process::wait(pid).map(process::describe_exit).unwrap_or_default();
-        match report {
-            Ok(ManagerReport::Ready(_)) => Ok(()),
-            _ => Err(StartError::Php(format!("[pool {}] PHP failed to start, and exited {status}", pool.name))),
-        }
+        let reason = match (report, process::wait(pid)) {
+            (Ok(ManagerReport::Ready(_)), _) => return Ok(()),
+            (_, Some(status)) if status.success() => preload::LEFT_OUT.into(),
+            (_, status) => {
+                format!("PHP failed to start, and exited {}", status.map(process::describe_exit).unwrap_or_default())
+            }
+        };
+        Err(StartError::Php(format!("[pool {}] {reason}", pool.name)))
     }
 
     /// Has PHP print something about itself, and gives its exit code.
@@ -178,56 +182,10 @@ impl Launcher {
     }
 
     pub fn ini_digest(&mut self, binary: &PhpBinary) -> Option<u64> {
-        Lookups { launcher: self, binary: Some(binary.clone()), php: None }.ask(Lookup::IniDigest)?.parse().ok()
+        Lookups::new(self, Some(binary.clone())).ask(Lookup::IniDigest)?.parse().ok()
     }
 
     pub fn php_names(&mut self) -> Lookups<'_> {
-        Lookups { launcher: self, binary: None, php: None }
-    }
-}
-
-/// PHP's constants and php.ini, for the configuration. PHP is started only if it is asked.
-pub struct Lookups<'a> {
-    launcher: &'a mut Launcher,
-    /// `None` for the default.
-    binary: Option<PhpBinary>,
-    php: Option<Option<(i32, ToManager)>>,
-}
-
-impl Lookups<'_> {
-    fn ask(&mut self, lookup: Lookup) -> Option<String> {
-        let start = || {
-            // Whatever PHP says at its start, a manager will say again.
-            let null = fd::null().ok()?;
-            let binary = self.binary.clone().or_else(|| self.launcher.search.find(&PhpChoice::Default).ok())?;
-            let (pid, channel) = self.launcher.start(Some(&binary), Purpose::Lookups, Some(null.as_fd())).ok()?;
-            Some((pid, channel.into_blocking()))
-        };
-        let (_, channel) = self.php.get_or_insert_with(start).as_ref()?;
-        channel.send(&ManagerOrder::Look(lookup)).ok()?;
-        if let Ok(ManagerReport::Found(value)) = channel.receive() { value } else { None }
-    }
-}
-
-impl PhpNames for Lookups<'_> {
-    fn constant(&mut self, name: &str) -> Option<String> {
-        self.ask(Lookup::Constant(name.into()))
-    }
-
-    fn ini_entry(&mut self, name: &str) -> Option<String> {
-        self.ask(Lookup::IniEntry(name.into()))
-    }
-
-    fn binary(&mut self, choice: &PhpChoice) -> Result<PhpBinary, String> {
-        self.launcher.search.find(choice)
-    }
-}
-
-impl Drop for Lookups<'_> {
-    fn drop(&mut self) {
-        if let Some((pid, channel)) = self.php.take().flatten() {
-            drop(channel);
-            process::wait(pid);
-        }
+        Lookups::new(self, None)
     }
 }

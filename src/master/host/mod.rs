@@ -8,6 +8,7 @@ pub mod launcher;
 pub mod limits;
 pub mod listener;
 pub mod listeners;
+mod lookups;
 pub mod pid_file;
 pub mod predecessor;
 mod signals;

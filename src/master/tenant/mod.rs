@@ -17,7 +17,7 @@ use super::backoff::{Backoff, INFANCY};
 use super::ctx::{Ctx, MESSAGES_PER_TURN};
 use super::event::Expectation;
 use super::ids::{Owner, PoolId, Source, TenantId};
-use crate::protocol::{ManagerReport, ManagerSpec, NoMessage, Spawn, TenantKey, WorkerId};
+use crate::protocol::{ManagerReport, ManagerSpec, NoMessage, Spawn, TenantKey, WorkerId, preload};
 use crate::sys::child::Process;
 use crate::sys::process::Program;
 use crate::sys::time::Moment;
@@ -208,6 +208,8 @@ impl Tenant {
         let last_words = self.end_manager(Expectation::None, ctx);
         if was_ready || last_words.is_empty() {
             format!("the manager {what}")
+        } else if last_words.iter().any(|line| preload::is_stock_banner(line)) {
+            preload::LEFT_OUT.into()
         } else {
             format!("the manager {what}: {}", last_words.join("; "))
         }
