@@ -7,6 +7,9 @@ use crate::sys::time::Moment;
 
 /// When requests come faster than this, the master looks this often instead of waking for each.
 pub const LOOK_INTERVAL: Duration = Duration::from_millis(2);
+/// The same for a pool that is steadily at work on real pages, and that a look could give no further worker. Each look takes
+/// the caches from a script, and so many would cost those pages a few percent.
+const RELAXED_INTERVAL: Duration = Duration::from_millis(25);
 /// Second looks at quiet pools fall on multiples of this or of `STALL_TIME`, so that all pools share one wake-up.
 const QUICK_FOLLOW_UP: Duration = Duration::from_millis(10);
 /// Idle workers that leave requests lying for this long are not really waiting.
@@ -80,6 +83,7 @@ pub struct Pace {
     /// Fading sums, in 256ths.
     average: Work,
     is_light: bool,
+    is_relaxed: bool,
     needs_queue: bool,
     full_since: Option<Moment>,
     stalled_since: Option<Moment>,
@@ -97,7 +101,7 @@ impl Pace {
 
     /// An arrival that comes too soon for a look turns the master to periodic looks.
     pub fn is_due(&mut self, has_arrival: bool, now: Moment) -> bool {
-        let soonest = self.last_moment + LOOK_INTERVAL;
+        let soonest = self.last_moment + if self.is_relaxed { RELAXED_INTERVAL } else { LOOK_INTERVAL };
         if has_arrival && now < soonest {
             self.attention = Attention::Periodic(soonest);
         }
@@ -129,7 +133,13 @@ impl Pace {
         let arm_listener = has_lasting_backlog && look.accepts == self.last.accepts;
         let line_up = has_lasting_backlog && look.kept > 0;
 
-        self.attention = if rate > 0 || is_full && !staff.has_one_between || staff.on_standby + to_standby > recall {
+        let is_pressed = is_full && !staff.has_one_between || staff.on_standby + to_standby > recall;
+        let is_steady = done.requests > 0 && now - self.last_moment <= 2 * RELAXED_INTERVAL;
+        let has_no_say = !look.can_grow && look.wait_per_request.is_none() && rate < LIGHT_RATE;
+        self.is_relaxed = is_steady && has_no_say && cpu > LIGHT_COST && !is_pressed;
+        self.attention = if self.is_relaxed {
+            Attention::Periodic(now + RELAXED_INTERVAL)
+        } else if rate > 0 || is_pressed {
             Attention::Periodic(now + LOOK_INTERVAL)
         } else if has_ready {
             // More may have come together than there are idle workers. That is urgent if a fork would help.
@@ -257,6 +267,19 @@ mod tests {
             let mut scene = Scene::new();
             assert!((0..500).all(|_| scene.after(25, 140, 140).recall == 0));
             assert!((0..looks).any(|_| scene.after(requests, cost, 140).recall > 0));
+        }
+    }
+
+    #[test]
+    fn a_pool_of_real_pages_is_looked_at_seldom_unless_it_can_grow_or_is_full() {
+        for (can_grow, idle, interval) in
+            [(false, 1, RELAXED_INTERVAL), (true, 1, LOOK_INTERVAL), (false, 0, LOOK_INTERVAL)]
+        {
+            let mut scene = Scene::new();
+            (scene.look.can_grow, scene.look.staff.idle) = (can_grow, idle);
+            scene.after(1, 5000, 5000);
+            assert_eq!(scene.pace.attention, Attention::Periodic(scene.now + interval));
+            assert_eq!(scene.pace.is_due(true, scene.now + LOOK_INTERVAL), interval == LOOK_INTERVAL);
         }
     }
 
