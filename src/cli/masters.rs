@@ -1,23 +1,22 @@
 //! Finds the running masters of this program through /proc, which works for those of any build.
 
-use std::collections::HashSet;
 use std::fmt;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::control;
-use crate::config::Address;
 
 const TITLE: &str = "fpm: master process (";
 
 pub struct Master {
     pub pid: u32,
-    pub user: u32,
     pub configuration: PathBuf,
 }
 
 /// Those in this root directory that were started from `program`'s path, even if the file has been replaced since.
+///
+/// Another user's are left out: whoever runs a master chooses what its configuration says, and how long it takes to answer.
 pub fn running(program: &Path) -> Vec<Master> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     entries.filter_map(|entry| Master::of(entry.file_name().to_str()?.parse().ok()?, program)).collect()
@@ -26,6 +25,9 @@ pub fn running(program: &Path) -> Vec<Master> {
 impl Master {
     fn of(pid: u32, program: &Path) -> Option<Self> {
         let process = PathBuf::from(format!("/proc/{pid}"));
+        if !control::trusts(process.metadata().ok()?.uid().into()) {
+            return None;
+        }
         let executable = fs::read_link(process.join("exe")).ok()?;
         if Path::new(executable.to_str()?.trim_end_matches(" (deleted)")) != program {
             return None;
@@ -37,28 +39,16 @@ impl Master {
         let title = fs::read_to_string(process.join("cmdline")).ok()?;
         let named = title.split('\0').next()?.trim_start_matches("php-").strip_prefix(TITLE)?;
         let configuration = fs::read_link(process.join("cwd")).ok()?.join(named.strip_suffix(')').unwrap_or(named));
-        Some(Self { pid, user: process.metadata().ok()?.uid(), configuration })
+        Some(Self { pid, configuration })
     }
 
-    /// Whoever runs a master chooses its configuration, so another user's is neither read nor waited for.
-    pub fn is_trusted(&self) -> bool {
-        control::trusts(self.user.into())
-    }
-
-    /// For when its configuration no longer says where its control socket is, or a flag has moved that.
-    pub fn socket_with_usual_name(&self) -> Option<Address> {
-        let descriptors = fs::read_dir(format!("/proc/{}/fd", self.pid)).ok()?.flatten();
-        let open: HashSet<_> = descriptors.filter_map(|entry| fs::read_link(entry.path()).ok()).collect();
-        let table = fs::read("/proc/net/unix").ok()?;
-        String::from_utf8_lossy(&table).lines().find_map(|line| {
-            let inode = line.split_whitespace().nth(6)?;
-            let name = line.split_once(&format!(" {inode} "))?.1;
-            let address = match name.strip_prefix('@') {
-                Some(name) => name.starts_with("fpm/").then(|| Address::Abstract(name.into())),
-                None => name.ends_with(".ctl").then(|| Address::Unix(name.into())),
-            };
-            address.filter(|_| open.contains(Path::new(&format!("socket:[{inode}]"))))
-        })
+    /// The one file that it holds a lock on.
+    pub fn pid_file(&self) -> Option<PathBuf> {
+        let process = PathBuf::from(format!("/proc/{}", self.pid));
+        let is_locked =
+            |entry: &fs::DirEntry| fs::read_to_string(entry.path()).is_ok_and(|facts| facts.contains("\nlock:"));
+        let locked = fs::read_dir(process.join("fdinfo")).ok()?.flatten().find(is_locked)?;
+        fs::read_link(process.join("fd").join(locked.file_name())).ok()
     }
 }
 

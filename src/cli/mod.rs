@@ -83,7 +83,13 @@ fn run(mut setup: Setup, inheritance: &mut Inheritance) -> Result<u8, String> {
 
 fn restart(mut setup: Setup, inheritance: &mut Inheritance) -> Result<u8, String> {
     let socket = setup.socket()?;
-    if let Some(master) = control::origin(&socket) {
+    // A master of the first release cannot say how it was started, but the restart must keep to its file.
+    let by_file = |configuration| master::Origin {
+        configuration,
+        directory: ".".into(),
+        arguments: vec![setup.arguments[0].display().to_string()],
+    };
+    if let Some(master) = control::origin(&socket).or_else(|| setup.args.fpm_config.clone().map(by_file)) {
         let arguments = restart::arguments(&setup.arguments, &master, setup.launcher.own_path());
         setup = Setup::new(Args::from_words(&arguments).map_err(|error| error.to_string())?, arguments)?;
     }
@@ -94,8 +100,10 @@ fn restart(mut setup: Setup, inheritance: &mut Inheritance) -> Result<u8, String
 fn send_to_all(setup: &mut Setup, command: &master::Command) -> u8 {
     let mut code = 0;
     for (master, socket) in setup.masters() {
-        let unreachable = "cannot reach it; it has no control socket, or belongs to another user";
-        match socket.ok_or(unreachable.into()).and_then(|socket: Address| control::send(&socket, command)) {
+        match socket
+            .ok_or("cannot find its control socket".into())
+            .and_then(|socket: Address| control::send(&socket, command))
+        {
             Ok(text) => _ = control::print(&format!("{master}:\n{text}")),
             Err(reason) => {
                 eprintln!("fpm: {master}: {}", reason.trim_end());

@@ -55,15 +55,17 @@ impl Setup {
         config::control_socket(&self.options_for(configuration), &mut self.launcher.php_names())
     }
 
-    /// This program's running masters, each with its control socket if we may use that.
+    /// This program's running masters, each with its control socket if that answers.
     pub fn masters(&mut self) -> Vec<(Master, Option<Address>)> {
         let mut found: Vec<(Master, Option<Address>)> = Vec::new();
         for master in masters::running(self.launcher.own_path()) {
-            let mut locate = || {
-                let configured = || self.socket_in(master.configuration.clone()).ok().filter(control::is_running);
-                master.socket_with_usual_name().or_else(configured)
+            let configured = self.socket_in(master.configuration.clone()).ok().filter(control::is_running);
+            // A flag may have moved it, or the file may have been changed or removed since.
+            let by_default = || match master.pid_file() {
+                Some(path) => Some(Address::Unix(path.with_extension("ctl"))),
+                None => control::fallback_address(&master.configuration),
             };
-            let socket = master.is_trusted().then(&mut locate).flatten();
+            let socket = configured.or_else(|| by_default().filter(control::is_running));
             // A process that reads the configuration for a master looks like it.
             if socket.is_none() || found.iter().all(|(_, other)| *other != socket) {
                 found.push((master, socket));
@@ -73,7 +75,7 @@ impl Setup {
     }
 
     /// The control socket that the flags name. Without any, it is that of the default configuration if that is in
-    /// use, and otherwise that of the first master that runs.
+    /// use. Otherwise it is that of the first master that runs, whose configuration then counts as named.
     pub fn socket(&mut self) -> Result<Address, String> {
         if let Some(path) = &self.args.control {
             let name = path.to_str().and_then(|path| path.strip_prefix('@'));
@@ -85,18 +87,21 @@ impl Setup {
             return configured;
         }
         let mut others = self.masters();
-        let (name, socket) = match configured {
-            Ok(socket) if control::is_running(&socket) => (configuration?.display().to_string(), socket),
-            unused => match others.iter().find_map(|(master, socket)| Some((master.to_string(), socket.clone()?))) {
-                Some(first) => first,
-                None if others.is_empty() => return unused,
-                None => return Err(format!("cannot reach the master of {}; run the command as its user", others[0].0)),
-            },
+        let (name, socket) = match (configured, others.iter().find(|(_, socket)| socket.is_some())) {
+            (Ok(socket), _) if control::is_running(&socket) => (configuration?.display().to_string(), socket),
+            (_, Some((master, Some(socket)))) => {
+                self.args.fpm_config = Some(master.configuration.clone());
+                (master.to_string(), socket.clone())
+            }
+            (unused, _) if others.is_empty() => return unused,
+            _ => return Err(format!("cannot find the control socket of the master of {}", others[0].0)),
         };
         others.retain(|(_, other)| other.as_ref() != Some(&socket));
-        if !others.is_empty() {
-            let names: Vec<_> = others.iter().map(|(master, _)| master.to_string()).collect();
+        let names: Vec<_> = others.iter().map(|(master, _)| master.to_string()).collect();
+        if !names.is_empty() {
             eprintln!("fpm: this goes to the master of {name}. Use -y or --all to reach {}.", names.join(", "));
+        } else if self.args.fpm_config.is_some() {
+            eprintln!("fpm: this goes to the master of {name}.");
         }
         Ok(socket)
     }

@@ -36,6 +36,10 @@ impl Installed {
     }
 }
 
+fn name(server: &Server) -> String {
+    format!("{} (pid {})", server.config().display(), server.pid())
+}
+
 fn reloads(server: &Server) -> u64 {
     server.status()["reloads"]["succeeded"].as_u64().unwrap()
 }
@@ -60,12 +64,12 @@ fn a_bare_command_finds_the_only_master_and_among_several_names_them() {
     assert_eq!(fpm.run(&["ping"]).code, Some(1));
     let first = fpm.site().start();
     let outcome = fpm.run(&["reload"]).success();
-    assert_eq!((&*outcome.stdout, &*outcome.stderr, reloads(&first)), ("reloaded\n", "", 1));
+    assert_eq!((&*outcome.stdout, reloads(&first)), ("reloaded\n", 1));
+    assert_eq!(outcome.stderr, format!("fpm: this goes to the master of {}.\n", name(&first)));
 
     let second = fpm.site().global("control.socket = {dir}/elsewhere").start();
     let said = fpm.run(&["reload"]).success().stderr;
     let (taken, other) = if reloads(&first) == 2 { (&first, &second) } else { (&second, &first) };
-    let name = |server: &Server| format!("{} (pid {})", server.config().display(), server.pid());
     assert_eq!(
         said,
         format!("fpm: this goes to the master of {}. Use -y or --all to reach {}.\n", name(taken), name(other))
@@ -93,6 +97,20 @@ fn with_all_a_command_reaches_every_master_of_the_program_and_no_other() {
     fpm.run(&["stop", "--all"]).success();
     assert!(servers.iter().all(|server| server.wait().success()));
     stranger.worker_of("www");
+}
+
+#[test]
+fn a_master_is_found_though_its_configuration_has_gone_and_another_users_is_left_alone() {
+    let fpm = Installed::new();
+    let server = fpm.site().start();
+    fs::remove_file(server.config()).unwrap();
+    fpm.run(&["ping"]).success();
+
+    needs_root!();
+    let as_nobody = fpm.site().wrapper(&["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"]);
+    as_nobody.scratch().chmod(".", 0o777);
+    let _foreign = as_nobody.start();
+    assert_eq!(fpm.run(&["ping", "--all"]).success().stdout, format!("{}:\npong\n", name(&server)));
 }
 
 #[test]
