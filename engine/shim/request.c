@@ -194,6 +194,11 @@ int shim_execute(void)
 	return EG(exit_status);
 }
 
+int shim_exit_status(void)
+{
+	return EG(exit_status);
+}
+
 struct text shim_auth_user(void)
 {
 	return text_of_c(SG(request_info).auth_user);

@@ -69,6 +69,11 @@ impl Php {
         unsafe { ffi::shim_version_id() }
     }
 
+    /// That of the last script.
+    pub fn exit_status(self) -> i32 {
+        unsafe { ffi::shim_exit_status() }
+    }
+
     pub fn become_worker(self, role: Role) {
         unsafe { ffi::shim_become_worker(role) }
     }

@@ -240,6 +240,7 @@ unsafe extern "C" {
     pub fn shim_real_path<'a>(path: Text) -> Text<'a>;
     pub fn shim_doc_root<'a>() -> Text<'a>;
     pub fn shim_form_limit() -> u64;
+    pub fn shim_exit_status() -> c_int;
     pub fn shim_request_start(request: &Request) -> bool;
 }
 

@@ -36,6 +36,10 @@ impl Backoff {
         self.failures = self.failures.max(FORGIVEN);
     }
 
+    pub fn has_failed(&self) -> bool {
+        self.failures > 0
+    }
+
     pub fn succeed(&mut self) {
         *self = Self::default();
     }

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use super::budget::Lease;
 use super::ctx::Ctx;
 use super::tenant::Runtime;
-use crate::config::{self, Dispatch, Global, Level, LogFormat, Mechanism};
+use crate::config::{self, Dispatch, Global, Kind, Level, LogFormat, Mechanism};
 use crate::log::access::RequestLog;
 use crate::log::{Log, Logs, Throttle};
 use crate::protocol::{Attachment, Duty, journal};
@@ -60,8 +60,15 @@ impl Generation {
         Ok(self.access_feed.get().map(|(end, _)| end.into()))
     }
 
-    pub fn duty(&self) -> Duty {
-        if self.has_passed_warmup.get() { Duty::Serve } else { Duty::ProveAndServe }
+    /// After a worker has failed to start, the next goes without a warm-up, which may be what ended the last.
+    pub fn duty(&self, is_after_failure: bool) -> Duty {
+        if !self.has_passed_warmup.get() {
+            Duty::ProveAndServe
+        } else if matches!(self.config.kind, Kind::Resident { .. }) && !is_after_failure {
+            Duty::WarmUpAndServe
+        } else {
+            Duty::Serve
+        }
     }
 
     /// Where descriptors are short, the pool does without.

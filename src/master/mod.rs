@@ -382,7 +382,11 @@ impl Master {
         if *scope == Scope::Start {
             return self.complete_start();
         }
-        self.reload_history.note_success(scope.pool());
+        if *scope == Scope::Changed && changes.renewed.is_empty() {
+            self.reload_history.note_no_change();
+        } else {
+            self.reload_history.note_success(scope.pool());
+        }
         self.control.answer_all(clients, &Answer::success(changes.describe(scope)), &self.ctx);
     }
 
@@ -410,7 +414,8 @@ impl Master {
         }
         error.log(&mut self.ctx.logs);
         self.ctx.logs.say(Level::Error, "reload failed, and the previous configuration keeps serving");
-        self.reload_history.note_failure(scope.pool(), error.to_string(), self.ctx.now.wall_time());
+        let was_in_trial = matches!(error, StartError::Php(_));
+        self.reload_history.note_failure(scope.pool(), error.to_string(), was_in_trial, self.ctx.now.wall_time());
         self.notifier.ready("Reload failed, and the previous configuration keeps serving");
         self.control.answer_all(clients, &Answer::failure(error.to_string()), &self.ctx);
     }

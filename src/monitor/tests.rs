@@ -80,7 +80,7 @@ fn readiness_fails_and_health_holds_while_a_pool_cannot_serve() {
 #[test]
 fn the_report_leaves_out_query_strings_users_and_the_configuration() {
     let mut overview = healthy();
-    overview.reloads.note_failure(None, "env.KEY = secret".into(), overview.started);
+    overview.reloads.note_failure(None, "env.KEY = secret".into(), false, overview.started);
     let worker = &mut overview.pools[0].workers[0];
     (worker.uri, worker.query, worker.user) = ("/a.php?secret".into(), "secret".into(), "secret".into());
     let body = get("/status.json", &overview).body;

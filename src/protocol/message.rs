@@ -129,7 +129,9 @@ pub struct Assignment {
 #[derive(Serialize, Deserialize)]
 pub enum Duty {
     Serve,
-    /// The same, but only if `warmup.urls` are answered well, which no worker of its generation has shown yet.
+    /// Run `warmup.urls` first.
+    WarmUpAndServe,
+    /// The same, but serve only if they are answered well, which no worker of its generation has shown yet.
     ProveAndServe,
     /// Compile what this journal lists, for as long as there is time, and then say [`Report::Ready`].
     Refill {

@@ -19,6 +19,8 @@ pub struct FailedReload {
     pub reason: String,
     /// The pool, if only reloads of that one have failed.
     pool: Option<String>,
+    /// Whether the files were good, and starting PHP or a worker failed.
+    was_in_trial: bool,
 }
 
 /// `pool` is `None` for a reload of all.
@@ -28,10 +30,17 @@ impl ReloadHistory {
         self.failure.take_if(|failure| pool.is_none() || pool == failure.pool.as_deref());
     }
 
-    pub fn note_failure(&mut self, pool: Option<&str>, reason: String, time: SystemTime) {
+    /// A reload has found the files good, and nothing to start.
+    pub fn note_no_change(&mut self) {
+        self.succeeded += 1;
+        self.failure.take_if(|failure| !failure.was_in_trial);
+    }
+
+    pub fn note_failure(&mut self, pool: Option<&str>, reason: String, was_in_trial: bool, time: SystemTime) {
         self.failed += 1;
         let is_alone = self.failure.as_ref().is_none_or(|earlier| earlier.pool.as_deref() == pool);
-        self.failure = Some(FailedReload { time, reason, pool: pool.filter(|_| is_alone).map(Into::into) });
+        self.failure =
+            Some(FailedReload { time, reason, was_in_trial, pool: pool.filter(|_| is_alone).map(Into::into) });
     }
 }
 
@@ -52,7 +61,7 @@ mod tests {
         for (failures, success, stands) in rows {
             let mut history = ReloadHistory::default();
             for &pool in failures {
-                history.note_failure(pool, String::new(), SystemTime::UNIX_EPOCH);
+                history.note_failure(pool, String::new(), false, SystemTime::UNIX_EPOCH);
             }
             history.note_success(success);
             assert_eq!(history.failure.is_some(), stands, "{failures:?}, then {success:?}");

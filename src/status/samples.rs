@@ -9,7 +9,7 @@ use crate::log::line::tests::moment;
 
 pub fn overview(pools: Vec<PoolSnapshot>) -> Overview {
     let mut reloads = ReloadHistory::default();
-    reloads.note_failure(None, "no good".into(), moment());
+    reloads.note_failure(None, "no good".into(), false, moment());
     (0..2).for_each(|_| reloads.note_success(Some("www")));
     Overview {
         pid: 70,

@@ -160,8 +160,8 @@ impl Worker {
                 Warmup::default(),
                 Some((journal.into_owned().context(|| "cannot read the journal".into())?.into(), until)),
             ),
-            Duty::Serve if pool.kind == Kind::Php => (Warmup::default(), None),
-            Duty::Serve => (Warmup::new(&pool.warmup.urls, false), None),
+            Duty::Serve => (Warmup::default(), None),
+            Duty::WarmUpAndServe => (Warmup::new(&pool.warmup.urls, false), None),
             Duty::ProveAndServe => (Warmup::new(&pool.warmup.urls, true), None),
         };
         let role = if refill.is_some() { "filling the opcache of" } else { "pool" };

@@ -122,7 +122,7 @@ impl Recorder {
     }
 }
 
-fn status_in(headers: &[u8]) -> Option<u16> {
+pub(super) fn status_in(headers: &[u8]) -> Option<u16> {
     let value = header_in(headers, |name| name.eq_ignore_ascii_case(b"status"))?;
     str::from_utf8(value.get(..3)?).ok()?.parse().ok()
 }

@@ -4,6 +4,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use super::Worker;
+use super::record::status_in;
 use crate::config::{Level, WarmupUrl};
 use crate::fastcgi::Params;
 use crate::sys::process;
@@ -18,6 +19,8 @@ pub(super) struct Warmup {
     ahead: Vec<WarmupUrl>,
     running: Option<WarmupUrl>,
     logged: Vec<String>,
+    /// fpm has answered in the script's place, with a status that no test of the status would notice.
+    is_refused: bool,
     /// Once a generation has passed, a failure is likelier a database's than the code's, and the worker serves anyway.
     must_pass: bool,
 }
@@ -41,10 +44,14 @@ impl Worker {
         }
     }
 
+    pub fn note_refusal(&mut self) {
+        self.warmup.is_refused = self.is_warming_up();
+    }
+
     /// Judges the last such request, and sets up the next if there is one.
     pub(super) fn next_warmup_request(&mut self) -> bool {
-        let status = self.exchange.status.unwrap_or(200);
-        if status >= 500 {
+        let status = status_in(self.exchange.headers()).or(self.exchange.status).unwrap_or(200);
+        if status >= 500 || std::mem::take(&mut self.warmup.is_refused) {
             self.fail_warmup(&format!("was answered with {status}"), self.warmup.must_pass);
         } else if self.exit_code == FATAL_ERROR {
             self.fail_warmup(&format!("was answered with {status} and a fatal error"), self.warmup.must_pass);
@@ -67,7 +74,8 @@ impl Worker {
 
     fn fail_warmup(&mut self, how: &str, is_the_end: bool) {
         let Some(url) = self.warmup.running.take() else { return };
-        let logged: String = self.warmup.logged.iter().map(|message| format!("\n{message}")).collect();
+        let logged: String =
+            self.warmup.logged.iter().map(|message| format!("; {}", message.replace('\n', " "))).collect();
         let level = if is_the_end { Level::Error } else { Level::Warning };
         self.log(level, format!("the warm-up request for {} {how}{logged}", url.target));
         if is_the_end {

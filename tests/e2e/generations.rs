@@ -41,21 +41,50 @@ fn new_workers_wait_for_old_ones() {
 }
 
 #[test]
-fn a_worker_that_must_be_tried_waits_for_a_place() {
+fn beside_busy_workers_one_is_still_tried_and_then_goes() {
     for (global, lines) in [("", ""), ("process.max = 2", "pm.max_children = 9")] {
         let server = site().global(global).pool(RESIDENT).pool(lines).script("worker.php", WORKER).start();
         let mut held = fill(&server);
-        std::thread::scope(|scope| {
-            let reload = scope.spawn(|| server.run(&["reload"]));
-            until("the third manager runs", || server.managers().len() == 3);
-            server.run(&["ping"]).success();
-            assert_eq!((count(&server), reload.is_finished()), (4, false));
-            held.remove(0).release(&server);
-            reload.join().unwrap().success();
-        });
-        server.worker_of("www");
+        server.script("worker.php", "exit;");
+        assert_fails(server.run(&["reload"]), 1, "before it called fpm_handle_request()");
+        server.script("worker.php", WORKER);
+        server.run(&["reload"]).success();
+        until("only the busy ones are left", || count(&server) == 4);
+        let first = held.remove(0);
+        let old = first.worker;
+        first.release(&server);
+        assert_ne!(server.worker_of("www"), old);
         held.into_iter().for_each(|held| drop(held.release(&server)));
     }
+}
+
+#[test]
+fn a_refused_reload_leaves_a_pool_its_last_worker() {
+    let server = site().pool(RESIDENT).pool("pm.max_children = 1").script("worker.php", WORKER).start();
+    let held = server.hold();
+    server.run(&["reload"]).success();
+    let serving = server.worker_of("www");
+    server.script("worker.php", "if (");
+    assert_fails(server.run(&["reload"]), 1, "worker.php");
+    assert_eq!(server.worker_of("www"), serving);
+    held.release(&server);
+}
+
+#[test]
+fn a_pool_that_is_removed_and_added_again_counts_its_old_workers() {
+    let mut server = site().pool("pm.max_children = 1").start();
+    let mut held = Vec::new();
+    for _ in 0..2 {
+        held.push(server.hold());
+        for name in ["other", "www"] {
+            server.reconfigure(&pool(name, ""));
+            server.run(&["reload"]).success();
+        }
+    }
+    server.wait_for_workers("www", 2);
+    let mut queued = server.queue();
+    held.into_iter().for_each(|held| drop(held.release(&server)));
+    pid_in(&queued.reply());
 }
 
 #[test]

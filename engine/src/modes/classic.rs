@@ -20,6 +20,8 @@ pub fn serve(php: Php) -> Result<(), String> {
         let request = session::with(|session| session.describe());
         // SAFETY: the last request has ended. This one points into the session, which keeps it until the next.
         unsafe { php.run_request(&request, |running| respond(running, home.as_ref())) }?;
+        // A shutdown function or a destructor can have changed it.
+        session::with(|session| session.worker.exit_code = php.exit_status() as u8);
     }
     Ok(())
 }
@@ -64,6 +66,7 @@ fn respond(request: Running, home: Option<&File>) {
     };
     if let Err(Refusal { status, body, complaint }) = outcome {
         session::report("WARNING", complaint.as_bytes());
+        session::with(|session| session.worker.note_refusal());
         request.reply(status, body);
     }
     session::with(|session| session.worker.mark_finishing());

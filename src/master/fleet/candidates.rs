@@ -8,6 +8,7 @@ use slotmap::SlotMap;
 
 use super::pools::Pools;
 use super::scarcity;
+use crate::config::Level;
 use crate::master::budget::Lease;
 use crate::master::ctx::{Ctx, LAST_CHANCE, earliest};
 use crate::master::generation::Generation;
@@ -18,8 +19,10 @@ use crate::protocol::Duty;
 use crate::sys::socket::SharedFd;
 use crate::sys::time::Moment;
 
-/// How long a trial waits for old workers to leave room for one that it cannot do without.
-const ROOM_TIME: Duration = Duration::from_secs(30);
+/// How long a trial waits for an idle worker that it has retired to be gone.
+const ROOM_TIME: Duration = Duration::from_secs(2);
+/// The least of the trial's time that a refill gets, however many wait.
+const SHORTEST_TURN: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub struct Candidates {
@@ -38,6 +41,8 @@ struct Proof {
     pool: Option<(PoolId, Lease)>,
     /// Until when it waits for room.
     wait: Option<(Moment, Lease)>,
+    /// No room could be made, so it goes as soon as it has booted.
+    is_surplus: bool,
 }
 
 /// A process that fills the generation's opcache. Nothing that befalls it fails the trial.
@@ -56,7 +61,13 @@ enum Full {
 impl Candidates {
     pub fn add_proof(&mut self, generation: Rc<Generation>, pool: Option<&Pool>, is_needed: bool) {
         let pool = pool.map(|pool| (pool.id(), pool.reserve_place()));
-        self.proofs.push(Proof { candidate: Candidate::new(generation), is_needed, pool, wait: None });
+        self.proofs.push(Proof {
+            candidate: Candidate::new(generation),
+            is_needed,
+            pool,
+            wait: None,
+            is_surplus: false,
+        });
     }
 
     pub fn add_refill(&mut self, generation: Rc<Generation>, journal: SharedFd, until: Moment) {
@@ -81,7 +92,7 @@ impl Candidates {
     }
 
     pub fn are_done(&self) -> bool {
-        self.refills.is_empty() && self.proofs.iter().all(|proof| proof.candidate.is_proven())
+        self.refills.is_empty() && self.proofs.iter().all(|proof| proof.candidate.is_done())
     }
 
     /// The workers that have booted, by their pools' names.
@@ -102,6 +113,9 @@ impl Candidates {
         pools: &mut Pools,
         ctx: &mut Ctx,
     ) -> Option<Moment> {
+        for proof in self.proofs.iter_mut().filter(|proof| proof.is_surplus && proof.candidate.is_done()) {
+            proof.candidate.dismiss(ctx);
+        }
         for index in 0..self.proofs.len() {
             let candidate = &self.proofs[index].candidate;
             let tenant = tenants.get_mut(candidate.generation.runtime.tenant);
@@ -111,7 +125,7 @@ impl Candidates {
         }
         let of_workers = earliest(self.all().map(|candidate| candidate.settle(ctx)));
         let of_refills = self.settle_refills(tenants, ctx);
-        // While its manager is busy with other forks, a wait that is over is not looked at.
+        // Once a wait is over, it is a manager or another proof that holds it up.
         let of_waits =
             self.proofs.iter().map(|proof| proof.wait.as_ref().map(|(until, _)| *until).filter(|&at| at > ctx.now));
         earliest(of_waits.chain([of_workers, of_refills]))
@@ -119,22 +133,25 @@ impl Candidates {
 
     fn start_proof(&mut self, index: usize, tenant: &mut Tenant, pools: &mut Pools, ctx: &mut Ctx) {
         let full = self.make_room(index, pools, ctx);
+        let has_surplus = self.proofs.iter().any(|proof| proof.is_surplus && proof.candidate.child().is_some());
         let proof = &mut self.proofs[index];
-        match (full, proof.wait.take()) {
-            (None, _) => proof.candidate.start(proof.candidate.generation.duty(), tenant, ctx),
-            (Some(_), _) if !proof.is_needed => proof.candidate.dismiss(ctx),
-            (Some(full), None) => {
-                proof.wait = Some((ctx.now + ROOM_TIME, ctx.budget.awaited_workers.lease()));
-                scarcity::free_place_for_trial(if let Full::Pool(id) = full { Some(id) } else { None }, pools, ctx);
+        if let Some(full) = full {
+            if !proof.is_needed {
+                return proof.candidate.dismiss(ctx);
             }
-            (Some(full), Some((until, _))) if ctx.now >= until => {
-                let limit = if let Full::Pool(_) = full { "pm.max_children" } else { "process.max" };
-                proof.candidate.fail(format!(
-                    "there is no room to try a worker: busy ones are at twice {limit}; reload when they have finished"
-                ));
+            let (until, _) = proof.wait.get_or_insert_with(|| {
+                let pool = if let Full::Pool(id) = full { Some(id) } else { None };
+                let time = if scarcity::free_place_for_trial(pool, pools, ctx) { ROOM_TIME } else { Duration::ZERO };
+                (ctx.now + time, ctx.budget.awaited_workers.lease())
+            });
+            // Waiting for busy workers would let one pool's stuck requests hold up every pool's reload.
+            if ctx.now < *until || has_surplus {
+                return;
             }
-            (Some(_), wait) => proof.wait = wait,
+            proof.is_surplus = true;
         }
+        proof.wait = None;
+        proof.candidate.start(proof.candidate.generation.duty(false), tenant, ctx);
     }
 
     /// A worker that has given its proof can make way for another's. Says what is still full after that.
@@ -147,27 +164,33 @@ impl Candidates {
             return None;
         }
         let mut others = self.proofs.iter_mut().map(|proof| &mut proof.candidate);
-        let Some(proven) = others.find(|other| other.is_proven() && other.child().is_some()) else {
+        let Some(proven) = others.find(|other| other.is_done() && other.child().is_some()) else {
             return Some(Full::ProcessMax);
         };
         proven.dismiss(ctx);
         None
     }
 
-    /// One for each core runs at a time, so that the old generation keeps its share of them.
+    /// One for each core runs at a time, so that the old generation keeps its share of them. Each gets a fair part
+    /// of the time that is left.
     fn settle_refills(&mut self, tenants: &mut SlotMap<TenantId, Tenant>, ctx: &mut Ctx) -> Option<Moment> {
         // One that has begun stops by itself, and is better not killed while it changes the cache.
         let end =
             |refill: &Refill| if refill.candidate.is_waiting() { refill.until } else { refill.until + LAST_CHANCE };
         let now = ctx.now;
-        let is_over = |it: &mut Refill| it.candidate.is_proven() || it.candidate.failure().is_some() || now >= end(it);
+        let is_over = |it: &mut Refill| it.candidate.is_done() || it.candidate.failure().is_some() || now >= end(it);
         for mut refill in self.refills.extract_if(.., is_over) {
+            if !refill.candidate.is_done() {
+                refill.candidate.generation.say(Level::Notice, "its opcache was not filled to the end", ctx);
+            }
             refill.candidate.dismiss(ctx);
         }
         let mut running = self.refills.iter().filter(|refill| !refill.candidate.is_waiting()).count();
+        let rounds = self.refills.len().div_ceil(ctx.budget.cores()) as u32;
         for Refill { candidate, journal, until } in self.refills.iter_mut().filter(|it| it.candidate.is_waiting()) {
             let tenant = tenants.get_mut(candidate.generation.runtime.tenant);
             if let Some(tenant) = tenant.filter(|tenant| running < ctx.budget.cores() && tenant.takes_orders()) {
+                *until = (now + ((*until - now) / rounds).max(SHORTEST_TURN)).min(*until);
                 candidate.start(Duty::Refill { journal: (&*journal).into(), until: *until }, tenant, ctx);
                 running += 1;
             }

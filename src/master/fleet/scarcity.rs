@@ -3,6 +3,7 @@
 use super::pools::Pools;
 use crate::master::ctx::Ctx;
 use crate::master::ids::PoolId;
+use crate::master::pool::Pool;
 use crate::status::ExitReason;
 
 pub fn free_descriptors(pools: &mut Pools, ctx: &mut Ctx) {
@@ -36,16 +37,17 @@ pub fn free_process_for(starved: PoolId, pools: &mut Pools, ctx: &mut Ctx) {
     }
 }
 
-/// Retires a worker so that one on trial can take its place: this pool's if it is given, and an idle one if there is any.
-pub fn free_place_for_trial(pool: Option<PoolId>, pools: &mut Pools, ctx: &mut Ctx) {
-    let eligible = pools.iter().filter(|&(id, _)| pool.is_none_or(|pool| pool == id));
-    let serving = eligible
-        .flat_map(|(id, pool)| pool.workers().map(move |worker| (id, worker)))
-        .filter(|(_, it)| it.is_serving());
-    let chosen = serving.min_by_key(|(_, worker)| (!worker.is_free(), worker.idle_since()));
-    if let Some((id, worker)) = chosen.map(|(id, worker)| (id, worker.child.id))
+/// Retires an idle worker, of this pool if it is given, so that one on trial can take its place. A pool's last one stays,
+/// since the trial may fail. Says whether there was one.
+pub fn free_place_for_trial(only: Option<PoolId>, pools: &mut Pools, ctx: &mut Ctx) -> bool {
+    let can_spare_one = |pool: &&Pool| pool.workers().filter(|worker| worker.is_serving()).count() > 1;
+    let mut eligible = pools.all().filter(|pool| only.is_none_or(|id| id == pool.id())).filter(can_spare_one);
+    let chosen = eligible.find_map(|pool| Some((pool.id(), pool.workers().find(|worker| worker.is_free())?.child.id)));
+    drop(eligible);
+    if let Some((id, worker)) = chosen
         && let Some(pool) = pools.change(id)
     {
         pool.retire(worker, ExitReason::Reload, ctx);
     }
+    chosen.is_some()
 }

@@ -224,6 +224,7 @@ impl Trial {
     fn plan_proofs(&self, is_first_start: bool, fleet: &mut Fleet, ctx: &Ctx) {
         let process_max = self.config.global.process_max;
         fleet.candidates.process_max = process_max.zip(ctx.budget.process_max).map(|(new, old)| new.max(old));
+        let by_name: HashMap<_, _> = fleet.pools.all().map(|pool| (&*pool.config().name, pool)).collect();
         for (generation, old) in self.generations(&fleet.pools) {
             let pool = &generation.config;
             // There is no old generation to fall back on, so the pool itself keeps trying.
@@ -233,7 +234,8 @@ impl Trial {
             // A candidate must be allowed to stay. Under `process.max`, only one that replaces another is sure to be.
             let has_room = !is_ondemand(pool) && process_max.is_none();
             if boots(pool) || has_room || old.is_some_and(|old| old.workers().any(Worker::is_current)) {
-                fleet.candidates.add_proof(generation.clone(), old, boots(pool));
+                let namesake = by_name.get(&*pool.name).copied();
+                fleet.candidates.add_proof(generation.clone(), old.or(namesake), boots(pool));
             }
         }
     }
@@ -327,6 +329,8 @@ impl Trial {
     /// Gives the pools in the order of the configuration, and those among them that have a new generation.
     fn commit_pools(&mut self, changes: &mut Changes, fleet: &mut Fleet, ctx: &mut Ctx) -> (Vec<PoolId>, Vec<PoolId>) {
         let mut proofs = fleet.candidates.take_workers();
+        let mut by_name: HashMap<_, _> =
+            fleet.pools.all().map(|pool| (pool.config().name.clone(), pool.namesakes())).collect();
         let (mut listed, mut rolling) = (Vec::new(), Vec::new());
         for Plan { change, listeners } in self.plans.drain(..) {
             let (id, generation) = match change {
@@ -337,7 +341,8 @@ impl Trial {
                 }
                 Change::Add(generation) => {
                     changes.added.push(generation.config.name.clone());
-                    (fleet.pools.insert(|id| Pool::new(id, generation.clone(), ctx)), Some(generation))
+                    let namesakes = by_name.remove(&generation.config.name).unwrap_or_default();
+                    (fleet.pools.insert(|id| Pool::new(id, generation.clone(), namesakes, ctx)), Some(generation))
                 }
             };
             let Some(pool) = fleet.pools.change(id) else { continue };

@@ -48,7 +48,7 @@ impl Candidate {
         self.worker().map(|worker| &worker.child)
     }
 
-    pub fn is_proven(&self) -> bool {
+    pub fn is_done(&self) -> bool {
         matches!(self.state, State::Dismissed) || self.worker().is_some_and(|worker| worker.life() == Life::Booted)
     }
 

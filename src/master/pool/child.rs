@@ -35,10 +35,11 @@ pub struct Child {
     pub owner: Owner,
     /// `None` until its manager has reported the fork.
     pub process: Option<Process>,
+    /// Such a one does not count as a worker.
+    pub is_refill: bool,
     /// One for each of `STREAMS`, if they are captured.
     outputs: Vec<Output>,
-    /// One that only fills the cache does not count as a worker.
-    lease: Option<Lease>,
+    _lease: Option<Lease>,
 }
 
 impl Child {
@@ -57,7 +58,8 @@ impl Child {
     ) -> io::Result<Self> {
         let (id, config) = (ctx.new_worker_id(), &generation.config);
         let ((channel, their_channel), (scoreboard, scoreboard_fd)) = (ToWorker::pair()?, Shared::create()?);
-        let lease = (!matches!(duty, Duty::Refill { .. })).then(|| ctx.budget.old_and_new_workers.lease());
+        let is_refill = matches!(duty, Duty::Refill { .. });
+        let _lease = (!is_refill).then(|| ctx.budget.old_and_new_workers.lease());
         channel.send(&Order::Assign(Box::new(Assignment {
             worker: id,
             pool: config.clone(),
@@ -79,11 +81,18 @@ impl Child {
         let spawn = Spawn { worker: id, channel: their_channel.into(), output: writers.try_into().ok() };
         tenant.order_fork(owner, spawn, ctx.now)?;
         let (generation, channel) = (generation.clone(), ctx.poller.add(channel, owner.token(id, Source::Channel)));
-        Ok(Self { id, generation, born: ctx.now, scoreboard, channel, owner, process: None, outputs, lease })
-    }
-
-    pub fn is_for_serving(&self) -> bool {
-        self.lease.is_some()
+        Ok(Self {
+            id,
+            generation,
+            born: ctx.now,
+            scoreboard,
+            channel,
+            owner,
+            process: None,
+            outputs,
+            is_refill,
+            _lease,
+        })
     }
 
     pub fn pid(&self) -> i32 {

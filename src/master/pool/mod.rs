@@ -45,7 +45,7 @@ use self::stats::Stats;
 pub use self::worker::Worker;
 use self::worker::{Heard, LAST_REPORTS};
 use self::workers::Workers;
-use super::budget::Lease;
+use super::budget::{Lease, Tally};
 use super::ctx::{Ctx, earliest};
 use super::generation::Generation;
 use super::host::listener::Listener;
@@ -84,14 +84,14 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub fn new(id: PoolId, generation: Rc<Generation>, ctx: &Ctx) -> Self {
+    pub fn new(id: PoolId, generation: Rc<Generation>, namesakes: Tally, ctx: &Ctx) -> Self {
         Self {
             id,
             rules: Rules { generation, closing: None },
             intake: Intake::new(id),
             connections: Connections::new(id),
             queue: Queue::new(),
-            workers: Workers::default(),
+            workers: Workers::new(namesakes),
             scaler: Scaler::new(id),
             stats: Stats::new(ctx.now),
             page_requests: Vec::new(),
@@ -127,6 +127,11 @@ impl Pool {
 
     pub fn workers(&self) -> impl ExactSizeIterator<Item = &Worker> {
         self.workers.iter()
+    }
+
+    /// Counts its workers with those of any pool that has had its name, or will have.
+    pub fn namesakes(&self) -> Tally {
+        self.workers.namesakes.clone()
     }
 
     /// Keeps a place free for a worker on trial.

@@ -192,8 +192,8 @@ impl Scaler {
             if !tenant.take_turn(self.pool) {
                 break;
             }
-            match Child::fork(Owner::Pool(self.pool), &rules.generation, position, rules.generation.duty(), tenant, ctx)
-            {
+            let duty = rules.generation.duty(self.backoff.has_failed());
+            match Child::fork(Owner::Pool(self.pool), &rules.generation, position, duty, tenant, ctx) {
                 Ok(child) => workers.insert(Worker::new(child, position, ctx)),
                 Err(error) => {
                     self.fail(format!("cannot start a worker: {}", sys::describe(&error)), rules, ctx);
@@ -237,7 +237,8 @@ impl Scaler {
             let text = "The maximum number of processes has been reached. Please review your configuration and consider raising 'process.max'";
             ctx.complain(Level::Warning, text);
         }
-        let is_starved = wanted > 0 && allowed == 0 && census.unprovided() > 0;
+        let is_starved =
+            wanted > 0 && allowed == 0 && (census.unprovided() > 0 || !rules.generation.has_passed_warmup.get());
         ctx.budget.set_starved(self.pool, is_starved);
         if is_starved {
             ctx.events.push_back(Event::Starved(self.pool));

@@ -11,6 +11,7 @@ use super::trace::Tracing;
 use crate::config::{Kind, Level};
 use crate::fastcgi::Failure;
 use crate::log::line::Frame;
+use crate::log::line::escape::Escape;
 use crate::master::budget::Lease;
 use crate::master::ctx::{Ctx, ECHO_TIME, earliest};
 use crate::master::event::{Departed, Event, Expectation};
@@ -43,6 +44,8 @@ pub struct Worker {
     pub position: usize,
     /// Whether it has been given the ready set.
     pub goes_direct: bool,
+    /// Among the old and new workers of its pool.
+    pub place: Option<Lease>,
     life: Life,
     role: Role,
     timeouts: Timeouts,
@@ -105,6 +108,7 @@ impl Worker {
             orders: Orders::default(),
             position,
             goes_direct: false,
+            place: None,
             life: Life::Forking,
             role,
             timeouts: Timeouts::default(),
@@ -326,7 +330,7 @@ impl Worker {
         match report {
             Report::Ready if matches!(self.life, Life::Booting { .. }) => {
                 self.apply(life::Event::Booted, ctx);
-                self.child.generation.has_passed_warmup.update(|has| has || self.child.is_for_serving());
+                self.child.generation.has_passed_warmup.update(|has| has || !self.child.is_refill);
                 return Heard::Booted;
             }
             Report::Release { slot, disposition } => return Heard::Release { slot, disposition },
@@ -366,7 +370,7 @@ impl Worker {
         let text = cut(&text, MAX_TEXT);
         self.child.generation.relay(level.min(Level::Error), &format!("child {}: {text}", self.child.pid()), ctx);
         if level >= Level::Error {
-            self.history.last_error = Some(text.into());
+            self.history.last_error = Some(Escape::Text.apply(text));
         }
     }
 

@@ -7,6 +7,7 @@ use super::pace::{LOOK_INTERVAL, Staff};
 use super::scaling::Census;
 use super::worker::Worker;
 use crate::config::Dispatch;
+use crate::master::budget::Tally;
 use crate::master::ctx::Ctx;
 use crate::protocol::WorkerId;
 use crate::protocol::claim::Availability;
@@ -16,6 +17,8 @@ use crate::sys::time::Moment;
 #[derive(Default)]
 pub struct Workers {
     by_id: BTreeMap<WorkerId, Worker>,
+    /// It counts those of removed pools with this one's name too.
+    pub namesakes: Tally,
     /// What those that have gone did, so that the sum never goes back.
     departed_work: Work,
     /// The position that `round_robin` tries first.
@@ -33,6 +36,10 @@ fn is_awake(worker: &Worker, now: Moment) -> bool {
 }
 
 impl Workers {
+    pub fn new(namesakes: Tally) -> Self {
+        Self { namesakes, ..Self::default() }
+    }
+
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &Worker> {
         self.by_id.values()
     }
@@ -57,7 +64,8 @@ impl Workers {
         self.iter().filter(|worker| is_wanted(worker)).map(|worker| worker.child.id).collect()
     }
 
-    pub fn insert(&mut self, worker: Worker) {
+    pub fn insert(&mut self, mut worker: Worker) {
+        worker.place = Some(self.namesakes.lease());
         self.by_id.insert(worker.child.id, worker);
     }
 
@@ -86,7 +94,7 @@ impl Workers {
     pub fn room_beside_old(&self, max_children: usize) -> usize {
         let largest =
             self.iter().map(|worker| worker.child.generation.config.pm.max_children).fold(max_children, usize::max);
-        (max_children + largest).saturating_sub(self.len())
+        (max_children + largest).saturating_sub(self.namesakes.count())
     }
 
     /// Whether some serve, and all of those use the ready set.

@@ -350,8 +350,9 @@ impl World {
         // Each pool that boots a script may bring the worker that proved it.
         let most = global.process_max.map(|limit| limit + self.master.fleet.pools.listed().len());
         assert!(most.is_none_or(|most| budget.workers.count() <= most), "process.max is passed");
-        let all = budget.old_and_new_workers.count();
-        assert!(global.process_max.is_none_or(|limit| all <= 2 * limit), "twice process.max is passed");
+        let (all, on_trial) =
+            (budget.old_and_new_workers.count(), usize::from(self.master.reloads.services_on_trial().is_some()));
+        assert!(global.process_max.is_none_or(|limit| all <= 2 * limit + on_trial), "twice process.max is passed");
         for pool in self.master.fleet.pools.all() {
             assert!(pool.workers().len() <= 2 * MOST_CHILDREN, "twice pm.max_children is passed");
         }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use crate::config::Level;
 use crate::log::Logs;
 use crate::log::line::Stream;
+use crate::log::line::escape::Escape;
 use crate::master::ctx::Ctx;
 use crate::master::event::{Departed, Event, Expectation};
 use crate::master::host::Target;
@@ -102,5 +103,5 @@ fn log_line(line: &[u8], label: &str, last_words: &mut VecDeque<String>, logs: &
     if last_words.len() == MAX_LAST_WORDS {
         last_words.pop_front();
     }
-    last_words.push_back(text);
+    last_words.push_back(Escape::Text.apply(&text));
 }

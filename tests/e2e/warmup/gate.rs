@@ -56,6 +56,9 @@ fn every_way_of_failing_is_noticed() {
         (&format!("{ORDINARY}\nphp_flag[display_errors] = on"), "missing();", "200 and a fatal error"),
         (&format!("{ORDINARY}\n{with_log}"), "missing();", "undefined function missing()"),
         (&format!("{RESIDENT}\n{with_log}"), "trigger_error('the end', E_USER_ERROR);", "the end"),
+        (ORDINARY, "header('Status: 503 Down');", "answered with 503"),
+        (ORDINARY, "echo str_repeat('a', 9999); register_shutdown_function(fn () => missing());", "and a fatal error"),
+        (ORDINARY, "error_log(\"a\\e[2J\\nb\"); http_response_code(500);", r"a\x1b[2J b"),
         (RESIDENT, "exit;", "and the script ended"),
         (ORDINARY, "posix_kill(getmypid(), 9);", "a worker ended as it started"),
     ] {
@@ -64,6 +67,34 @@ fn every_way_of_failing_is_noticed() {
         assert_fails(server.run(&["reload"]), 1, reason);
         assert_eq!(server.get("/index.php").ok(), "one");
     }
+}
+
+#[test]
+fn a_script_that_fpm_refuses_to_run_fails_and_a_reload_of_nothing_does_not_hide_that() {
+    let server = application(ORDINARY).start();
+    server.chmod("www/index.php", 0);
+    assert_fails(server.run(&["reload"]), 1, "Unable to open primary script");
+    assert_eq!(server.run(&["reload", "--changed"]).success().stdout, "nothing has changed\n");
+    assert!(server.run(&["status"]).stdout.contains("Unable to open primary script"));
+}
+
+#[test]
+fn a_warm_up_that_ends_a_later_workers_script_costs_the_pool_no_page() {
+    let worker = "while (fpm_handle_request(function () {
+        if ($_SERVER['REQUEST_URI'] === '/up' && file_exists('{dir}/tmp/down')) exit;
+        echo 'page';
+    }));";
+    let server =
+        application(RESIDENT).script("worker.php", worker).pool("pm.max_children = 1\npm.max_requests = 1").start();
+    server.write("tmp/down", "");
+    (0..6).for_each(|_| assert_eq!(server.get("/").ok(), "page"));
+}
+
+#[test]
+fn under_process_max_a_pool_gets_a_worker_for_its_warm_up() {
+    let gated = pool("gated", &format!("pm = ondemand\n{ORDINARY}\nwarmup.urls = /up"));
+    let server = site().global("process.max = 2").script("index.php", "").pool(&gated).start();
+    until("it is ready", || server.run(&["ping"]).code == Some(0));
 }
 
 #[test]
