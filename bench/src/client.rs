@@ -100,6 +100,10 @@ impl Client {
         }
     }
 
+    pub fn disconnect(&mut self) {
+        self.connections.iter_mut().for_each(|connection| connection.socket = None);
+    }
+
     pub fn worst_latency(&self) -> Duration {
         self.latencies.iter().max().copied().unwrap_or_default()
     }

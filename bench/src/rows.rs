@@ -125,7 +125,9 @@ fn applications() -> Vec<Row> {
         Row::new(name, work, Side { app, pool: RESIDENT, ..clients(8) }).against(Side { app, ..BEST }, goal)
     };
     let unchanged = |name, work, app| {
-        Row::new(name, work, Side { app, ..clients(8) }).beside(PhpFpm, "").by(trials::load, &[(Cpu, "1x"), (Rate, "")])
+        Row::new(name, work, Side { app, ..clients(8) })
+            .beside(PhpFpm, "")
+            .by(trials::load_on_new_processes, &[(Cpu, "1x"), (Rate, "")])
     };
     let mostly_idle = Side { app: App::Example("laravel"), workers: 64, keep: false, ..clients(2) };
     vec![

@@ -22,7 +22,8 @@ const RELOAD_SPAN: Duration = Duration::from_secs(2);
 
 /// Steady load on a warm server.
 pub fn load<'a>(side: &'a Side, options: &'a Options) -> Round<'a> {
-    let mut running = warm(side, options);
+    let mut running = side.start(options);
+    warm(&mut running, side, options);
     Box::new(move || {
         let log = running.server.as_ref().filter(|_| side.app == App::Output).map(|server| server.path("error.log"));
         log.iter().for_each(|log| drop(File::create(log).unwrap()));
@@ -37,8 +38,23 @@ pub fn load<'a>(side: &'a Side, options: &'a Options) -> Round<'a> {
     })
 }
 
-fn warm(side: &Side, options: &Options) -> Running {
+/// The same, on new processes in each round. Two sets of the very same program differ by several percent for as long as
+/// they live, and the one that started first is usually the slower.
+pub fn load_on_new_processes<'a>(side: &'a Side, options: &'a Options) -> Round<'a> {
     let mut running = side.start(options);
+    Box::new(move || {
+        running.client.disconnect();
+        if let Some(server) = &running.server {
+            let old = server.workers("www");
+            reload(&side.binary(options), server);
+            watch("the old workers have gone", || !old.iter().any(|&pid| process::is_alive(pid)));
+        }
+        warm(&mut running, side, options);
+        drive(&mut running, options.seconds, 1).0
+    })
+}
+
+fn warm(running: &mut Running, side: &Side, options: &Options) {
     if matches!(side.app, App::Example(_)) {
         // Laravel writes a compiled view in place, where a second request could read half of it.
         running.client.run(Duration::ZERO, 1);
@@ -46,12 +62,12 @@ fn warm(side: &Side, options: &Options) -> Running {
     // The first requests compile and cache, and must not use up the time for warming the workers.
     running.client.run(Duration::ZERO, side.connections);
     running.client.run(options.seconds / 2, 0);
-    running
 }
 
 /// The same, from the signal for a reload until the new workers have served for a while.
 pub fn load_across_reload<'a>(side: &'a Side, options: &'a Options) -> Round<'a> {
-    let mut running = warm(side, options);
+    let mut running = side.start(options);
+    warm(&mut running, side, options);
     let reloads = |running: &Running| running.server.as_ref().unwrap().log().matches(READY).count();
     Box::new(move || {
         let before = reloads(&running);
