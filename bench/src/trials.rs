@@ -39,7 +39,7 @@ pub fn load<'a>(side: &'a Side, options: &'a Options) -> Round<'a> {
 }
 
 /// The same, on new processes in each round. Two sets of the very same program differ by several percent for as long as
-/// they live, and the one that started first is usually the slower.
+/// they live.
 pub fn load_on_new_processes<'a>(side: &'a Side, options: &'a Options) -> Round<'a> {
     let mut running = side.start(options);
     Box::new(move || {

@@ -125,7 +125,10 @@ impl Pace {
         let has_ready = look.is_set_ready || look.has_backlog;
         let has_reserves = staff.on_standby + to_standby > 0;
         let needs_master = self.needs_queue || !has_reserves && (!self.is_light || look.can_grow);
-        let is_full = has_ready && staff.idle == 0 && needs_master;
+        // With a worker for each connection, what is ready waits only for one that is still busy after its reply.
+        let has_no_say = !look.can_grow && look.wait_per_request.is_none();
+        let is_spoken_for = has_no_say && !look.has_backlog && (1..=staff.current).contains(&look.kept);
+        let is_full = has_ready && staff.idle == 0 && needs_master && !is_spoken_for;
         // A worker that is about to finish, or to take what is ready, gets a moment for that.
         let take_over = lasts(&mut self.full_since, is_full, now) >= LOOK_INTERVAL
             || lasts(&mut self.stalled_since, has_ready && done.requests == 0, now) >= STALL_TIME;
@@ -135,8 +138,7 @@ impl Pace {
 
         let is_pressed = is_full && !staff.has_one_between || staff.on_standby + to_standby > recall;
         let is_steady = done.requests > 0 && now - self.last_moment <= 2 * RELAXED_INTERVAL;
-        let has_no_say = !look.can_grow && look.wait_per_request.is_none() && rate < LIGHT_RATE;
-        self.is_relaxed = is_steady && has_no_say && cpu > LIGHT_COST && !is_pressed;
+        self.is_relaxed = is_steady && has_no_say && rate < LIGHT_RATE && cpu > LIGHT_COST && !is_pressed;
         self.attention = if self.is_relaxed {
             Attention::Periodic(now + RELAXED_INTERVAL)
         } else if rate > 0 || is_pressed {
@@ -219,6 +221,16 @@ mod tests {
         let mut growing = Scene::new();
         growing.look.can_grow = true;
         assert_eq!(growing.takes_over_after(30, 200, 20), Some(2));
+    }
+
+    #[test]
+    fn a_pool_with_a_worker_for_each_connection_is_not_full() {
+        for (kept, has_backlog, expected) in [(8, false, None), (9, false, Some(2)), (8, true, Some(2))] {
+            let mut scene = Scene::new();
+            scene.look.staff.current = 8;
+            (scene.look.kept, scene.look.has_backlog) = (kept, has_backlog);
+            assert_eq!(scene.takes_over_after(1, 5000, 5000), expected);
+        }
     }
 
     #[test]
