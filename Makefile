@@ -88,6 +88,13 @@ test-image:
 	scripts/install-deps image
 	scripts/test-image $(or $(LIBC),glibc) $(TARGET_DIR)/image
 
+# Needs root. Tries the package in a virtual machine with systemd. TESTS names some of scripts/vm/parts/.
+.PHONY: test-vm
+test-vm:
+	scripts/install-deps build deb vm
+	$(MAKE) build
+	scripts/test-vm $(TARGET_DIR)/release/fpm $(TARGET_DIR)/vm
+
 check-macos:
 	scripts/check-macos
 

@@ -1,0 +1,4 @@
+<?php
+const SEGMENTATION_FAULT = 11;
+posix_kill(getmypid(), SEGMENTATION_FAULT);
+sleep(60);
