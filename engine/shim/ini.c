@@ -44,6 +44,14 @@ struct text shim_php_ini_value(struct text name)
 	return text_of(value && Z_TYPE_P(value) == IS_STRING ? Z_STR_P(value) : NULL);
 }
 
+/* For a setting that no extension has registered yet. */
+void shim_set_php_ini_value(struct text name, struct text value)
+{
+	zval copy;
+	ZVAL_NEW_STR(&copy, zend_string_init(value.bytes, value.length, true));
+	zend_hash_str_update(php_ini_get_configuration_hash(), name.bytes, name.length, &copy);
+}
+
 struct text shim_setting(struct text name)
 {
 	zend_ini_entry *entry = find_entry(name);

@@ -10,7 +10,7 @@ struct start {
 	bool no_ini, extended_info, prints;
 };
 
-extern char *php_ini_opened_path, *php_ini_scanned_files;
+extern char *php_ini_opened_path, *php_ini_scanned_files, *php_ini_scanned_path;
 
 struct options shim_options;
 struct behaviours shim_behaviours;
@@ -39,7 +39,29 @@ PHP_INI_BEGIN()
 #endif
 PHP_INI_END()
 
-/* By now php.ini is read and its extensions are loaded, but none of them has started. */
+/* By now php.ini is read and its extensions are loaded, but none of them has started. A template stays in here. */
+static void reach_fork_point(void)
+{
+	static bool is_reached;
+	if (is_reached) {
+		return;
+	}
+	is_reached = true;
+	/* It may point into the environment, which a manager erases. */
+	php_ini_scanned_path = php_ini_scanned_path ? strdup(php_ini_scanned_path) : NULL;
+	fflush(NULL);
+	rs_extensions_loaded(text_of_c(php_ini_opened_path), text_of_c(php_ini_scanned_files));
+}
+
+static zend_result (*start_builtin_apcu)(INIT_FUNC_ARGS);
+
+/* What is compiled into PHP starts before our module, and all tenants would share the cache that APCu makes then. */
+static PHP_MINIT_FUNCTION(builtin_apcu)
+{
+	reach_fork_point();
+	return start_builtin_apcu(INIT_FUNC_ARGS_PASSTHRU);
+}
+
 static PHP_MINIT_FUNCTION(fpm)
 {
 	shim_options.script_path_encoded = true;
@@ -47,7 +69,7 @@ static PHP_MINIT_FUNCTION(fpm)
 #if HAS_LOOPS
 	register_task_exception();
 #endif
-	rs_extensions_loaded(text_of_c(php_ini_opened_path), text_of_c(php_ini_scanned_files));
+	reach_fork_point();
 	return SUCCESS;
 }
 
@@ -102,7 +124,13 @@ static int before_extensions(void)
 	module.version = running_release();
 	shim_behaviours = behaviours_of(shim_version_id());
 	bind_opcache_to_us();
-	return register_builtin_extensions();
+	int result = register_builtin_extensions();
+	zend_module_entry *apcu = find_module("apcu");
+	if (apcu) {
+		start_builtin_apcu = apcu->module_startup_func;
+		apcu->module_startup_func = PHP_MINIT(builtin_apcu);
+	}
+	return result;
 }
 
 bool shim_startup(const struct start *start)

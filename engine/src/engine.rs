@@ -105,6 +105,10 @@ impl Php {
         unsafe { ffi::shim_php_ini_value(name.into()) }.lossy()
     }
 
+    pub fn set_php_ini_value(self, name: &str, value: &[u8]) {
+        unsafe { ffi::shim_set_php_ini_value(name.into(), value.into()) }
+    }
+
     pub fn setting(self, name: &str) -> Option<String> {
         unsafe { ffi::shim_setting(name.into()) }.lossy()
     }

@@ -227,6 +227,7 @@ unsafe extern "C" {
     pub fn shim_parse_settings(source: *const c_char, visitor: *mut c_void) -> bool;
     pub fn shim_has_constant(name: Text) -> bool;
     pub fn shim_php_ini_value<'a>(name: Text) -> Text<'a>;
+    pub fn shim_set_php_ini_value(name: Text, value: Text);
     pub fn shim_setting<'a>(name: Text) -> Text<'a>;
     pub fn shim_set_for_good(name: Text, value: Text, lock: bool) -> bool;
     pub fn shim_set_for_request(name: Text, value: Text, lock: bool) -> bool;

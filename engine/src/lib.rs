@@ -1,4 +1,4 @@
-//! The engine: the manager and workers of PHP pools. The master preloads it, with the shim of `../shim` for that
+//! The engine: the template, managers and workers of PHP pools. The master preloads it, with the shim of `../shim` for that
 //! version, into the installed PHP's executable.
 
 // `cargo test --lib` overrides the manifest, and a test program would have no PHP to link to.
@@ -15,7 +15,7 @@ mod settings;
 mod startup;
 
 use fpm::config::{Kind, Pool};
-use fpm::manager::Manager;
+use fpm::manager::Template;
 use fpm::protocol::{Launch, Lookup, ManagerLink, ManagerOrder, ManagerReport, Purpose};
 use fpm::worker::{Engine, Tracer, Worker};
 
@@ -26,28 +26,36 @@ use self::modes::{classic, refill, resident};
 /// # Safety
 /// As for [`startup::start`].
 unsafe fn run(channel: ManagerLink, launch: Launch) -> Result<(), String> {
-    let Launch { title, name, mut flags, executable, purpose } = launch;
-    if matches!(purpose, Purpose::Lookups) {
-        // A command must neither run the application's preload script nor fail with it.
-        flags.defines.push("opcache.enable=0".into());
-    }
-    let Purpose::Manage(spec) = purpose else {
+    let template = match launch.purpose {
+        Purpose::Template { listener_number } => Template::new(channel, &launch, listener_number)?,
         // SAFETY: the caller vouches for it.
-        let php = unsafe { startup::start(&flags, &executable, None, true) }?;
-        match purpose {
-            Purpose::PrintVersion => startup::print_version(php),
-            Purpose::PrintModules => startup::print_modules(php),
-            // SAFETY: no request has been started.
-            Purpose::PrintInfo => unsafe { php.print_info() }.then_some(()).ok_or("PHP failed to start a request")?,
-            _ => answer_lookups(php, &channel),
-        }
-        return Ok(());
+        _ => return unsafe { answer(&channel, launch) },
     };
-    let manager = Manager::new(channel, title, &name, spec.clone())?;
     // SAFETY: the caller vouches for it.
-    let php = unsafe { startup::start(&flags, &executable, Some(&spec), false) }?;
-    let has_pool_settings = spec.key.php.is_some_and(|start| start.pool_context.is_some());
+    let (php, manager) = unsafe { startup::start_as_template(&launch, template) }?;
+    let has_pool_settings = manager.spec().key.pool_context().is_some();
     manager.serve(startup::facts(php), &mut PhpEngine { php: Some(php), has_pool_settings });
+    Ok(())
+}
+
+/// Starts PHP only for what it can tell about itself.
+///
+/// # Safety
+/// As for [`startup::start`].
+unsafe fn answer(channel: &ManagerLink, mut launch: Launch) -> Result<(), String> {
+    if matches!(launch.purpose, Purpose::Lookups) {
+        // A command must neither run the application's preload script nor fail with it.
+        launch.flags.defines.push("opcache.enable=0".into());
+    }
+    // SAFETY: the caller vouches for it.
+    let php = unsafe { startup::start(&launch) }?;
+    match launch.purpose {
+        Purpose::PrintVersion => startup::print_version(php),
+        Purpose::PrintModules => startup::print_modules(php),
+        // SAFETY: no request has been started.
+        Purpose::PrintInfo => unsafe { php.print_info() }.then_some(()).ok_or("PHP failed to start a request")?,
+        Purpose::Lookups | Purpose::Template { .. } => answer_lookups(php, channel),
+    }
     Ok(())
 }
 

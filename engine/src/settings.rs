@@ -33,14 +33,26 @@ pub fn constant(php: Php, name: &str) -> Option<String> {
     Some(String::from_utf8_lossy(&value).into_owned())
 }
 
+fn value_of(php: Php, setting: &PhpSetting) -> Option<Vec<u8>> {
+    match &setting.value {
+        PhpValue::Text(text) => Some(text.clone().into_bytes()),
+        PhpValue::Expression(source) => evaluate(php, source),
+    }
+}
+
+/// Has the extensions that are about to start find these as if they stood in php.ini.
+pub fn apply_at_start(php: Php, settings: &[PhpSetting]) {
+    for setting in settings.iter().filter(|setting| setting.is_read_at_start()) {
+        if let Some(value) = value_of(php, setting) {
+            php.set_php_ini_value(&setting.name, &value);
+        }
+    }
+}
+
 pub fn apply_pool(php: Php, settings: &[PhpSetting]) {
     for setting in settings {
-        let value = match &setting.value {
-            PhpValue::Text(text) => Some(text.clone().into_bytes()),
-            PhpValue::Expression(source) => evaluate(php, source),
-        };
         let name = setting.name.as_bytes();
-        let applied = value.is_some_and(|value| match change_engine(php, name, &value) {
+        let applied = value_of(php, setting).is_some_and(|value| match change_engine(php, name, &value) {
             Some(outcome) => outcome,
             None if setting.is_read_at_start() => php.set_for_good(name, None, setting.admin),
             None => php.set_for_good(name, Some(&value), setting.admin),

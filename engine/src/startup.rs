@@ -1,38 +1,35 @@
-//! Starts PHP, and gives up root at the right moment.
+//! Starts PHP. A template does that halfway, and each of its managers does the rest and gives up root.
 
+use std::cell::RefCell;
 use std::ffi::{CString, c_char};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
-use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use fpm::config::{PhpSetting, PhpValue};
-use fpm::protocol::{ManagerSpec, PhpFacts, PhpFlags, PoolContext, TenantKey};
+use fpm::manager::{Manager, Template};
+use fpm::protocol::{Launch, PhpFacts, Purpose};
 use fpm::rights;
 use fpm::status::PhpHeaders;
-use fpm::sys::process;
+use fpm::sys::{footprint, process};
 use fpm::worker::script::as_path;
 
 use crate::engine::Php;
 use crate::ffi::{self, Text, Visitor};
 use crate::settings;
 
-/// For PHP's hooks, while it starts.
-static STARTING: Mutex<Option<TenantKey>> = Mutex::new(None);
+/// Opcache would kill a resident worker in the middle of its work. The master retires it instead.
+const RESTART_TIMEOUT: &str = "opcache.force_restart_timeout";
+
+thread_local! {
+    // For PHP's hooks, while it starts.
+    static TEMPLATE: RefCell<Option<(Template, Vec<String>)>> = const { RefCell::new(None) };
+    static MANAGER: RefCell<Option<Manager>> = const { RefCell::new(None) };
+}
 
 /// Taken before a change of user or root can hide the files.
 static INI_DIGEST: AtomicU64 = AtomicU64::new(0);
-
-fn starting() -> std::sync::MutexGuard<'static, Option<TenantKey>> {
-    STARTING.lock().expect("a panic aborts")
-}
-
-fn pool_context(key: &TenantKey) -> Option<&PoolContext> {
-    key.php.as_ref()?.pool_context.as_ref()
-}
 
 fn leak(text: impl Into<Vec<u8>>) -> Result<*const c_char, String> {
     Ok(CString::new(text).map_err(|_| "a PHP setting contains a NUL byte")?.into_raw())
@@ -40,37 +37,36 @@ fn leak(text: impl Into<Vec<u8>>) -> Result<*const c_char, String> {
 
 /// # Safety
 /// It may be called once, on the main thread.
-pub unsafe fn start(
-    flags: &PhpFlags,
-    executable: &Path,
-    spec: Option<&ManagerSpec>,
-    prints: bool,
-) -> Result<Php, String> {
-    let key = spec.map(|spec| &spec.key);
-    *starting() = key.cloned();
-
-    let pool_settings = key.and_then(|key| key.php.as_ref()).map_or(&[][..], |php| &php.settings);
-    // Opcache would kill a resident worker in the middle of its work. The master retires it instead.
-    let for_residents = spec.filter(|spec| spec.has_residents).map(|_| "opcache.force_restart_timeout=0\n".to_owned());
-    let lines = for_residents.into_iter().chain(flags.defines.iter().map(|define| define_line(define)));
-    let lines = lines.chain(pool_settings.iter().filter(|setting| setting.is_read_at_start()).map(setting_line));
+pub unsafe fn start(Launch { flags, executable, purpose, .. }: &Launch) -> Result<Php, String> {
     let start = ffi::Start {
         ini_path: flags.ini_path.as_ref().map_or(Ok(std::ptr::null()), |path| leak(path.as_os_str().as_bytes()))?,
-        ini_entries: leak(lines.collect::<String>())?,
+        ini_entries: leak(flags.defines.iter().map(|define| define_line(define)).collect::<String>())?,
         executable: leak(executable.as_os_str().as_bytes())?,
         no_ini: flags.no_ini,
         extended_info: flags.extended_info,
-        prints,
+        prints: !matches!(purpose, Purpose::Template { .. }),
     };
     // SAFETY: the strings are leaked, so they last as long as PHP does.
     if !unsafe { ffi::shim_startup(&start) } {
         return Err("PHP failed to start".into());
     }
-    if let Some(key) = key.filter(|key| pool_context(key).is_none()) {
-        rights::confine(&key.confinement)?;
-    }
     // SAFETY: it has just started.
     Ok(unsafe { Php::assume() })
+}
+
+/// Returns in each manager, and never in the template.
+///
+/// # Safety
+/// As for [`start`].
+pub unsafe fn start_as_template(launch: &Launch, template: Template) -> Result<(Php, Manager), String> {
+    TEMPLATE.set(Some((template, launch.flags.defines.clone())));
+    // SAFETY: the caller vouches for it.
+    let php = unsafe { start(launch) }?;
+    let manager = MANAGER.take().ok_or("PHP has not started fpm's module")?;
+    if manager.spec().key.pool_context().is_none() {
+        manager.confine()?;
+    }
+    Ok((php, manager))
 }
 
 fn define_line(define: &str) -> String {
@@ -85,24 +81,31 @@ fn define_line(define: &str) -> String {
     }
 }
 
-fn setting_line(PhpSetting { name, value, .. }: &PhpSetting) -> String {
-    match value {
-        PhpValue::Expression(source) => format!("{name}={source}\n"),
-        PhpValue::Text(text) => {
-            format!("{name}=\"{}\"\n", text.replace('\\', "\\\\").replace('"', "\\\"").replace('$', "\\$"))
-        }
+/// # Safety
+/// PHP must have read php.ini, and be starting its modules.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rs_extensions_loaded(php_ini: Text, scanned: Text) {
+    INI_DIGEST.store(digest_of_files(php_ini.or_empty(), scanned.or_empty()), Relaxed);
+    let Some((template, defines)) = TEMPLATE.take() else { return };
+    // SAFETY: the caller vouches for it, and that is enough for reading and setting what php.ini could.
+    let php = unsafe { Php::assume() };
+    match template.serve(INI_DIGEST.load(Relaxed)).and_then(|manager| take_on_tenant(php, manager, &defines)) {
+        Ok(manager) => MANAGER.set(Some(manager)),
+        Err(reason) => process::exit(process::fail(&reason)),
     }
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn rs_extensions_loaded(php_ini: Text, scanned: Text) {
-    INI_DIGEST.store(digest_of_files(php_ini.or_empty(), scanned.or_empty()), Relaxed);
-    if let Some((key, own)) = starting().as_ref().and_then(|key| Some((key, pool_context(key)?))) {
-        let confined = rights::confine(&key.confinement);
-        if let Err(reason) = confined.and_then(|()| rights::settle(own.chdir.as_deref(), own.clear_env, &own.env)) {
-            process::exit(process::fail(&reason));
-        }
+fn take_on_tenant(php: Php, manager: Manager, defines: &[String]) -> Result<Manager, String> {
+    let spec = manager.spec();
+    if spec.has_residents && !defines.iter().any(|define| define.starts_with(RESTART_TIMEOUT)) {
+        php.set_php_ini_value(RESTART_TIMEOUT, b"0");
     }
+    settings::apply_at_start(php, spec.key.php.as_ref().map_or(&[], |start| &start.settings));
+    if let Some(own) = spec.key.pool_context() {
+        manager.confine()?;
+        rights::settle(own.chdir.as_deref(), own.clear_env, &own.env)?;
+    }
+    Ok(manager)
 }
 
 /// `scanned` has a name on each line, and a comma between them.
@@ -112,6 +115,7 @@ fn digest_of_files(php_ini: &[u8], scanned: &[u8]) -> u64 {
     for path in [php_ini].into_iter().chain(names).map(as_path).filter(|path| path.is_file()) {
         (path, std::fs::read(path).ok()).hash(&mut digest);
     }
+    footprint::shared_objects().hash(&mut digest);
     digest.finish()
 }
 
@@ -119,8 +123,7 @@ fn digest_of_files(php_ini: &[u8], scanned: &[u8]) -> u64 {
 /// PHP's modules must have started.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn rs_extensions_started() {
-    let key = starting().take();
-    if let Some(own) = key.as_ref().and_then(pool_context) {
+    if let Some(own) = MANAGER.with_borrow(|manager| manager.as_ref()?.spec().key.pool_context().cloned()) {
         // SAFETY: the caller vouches for it.
         settings::apply_pool(unsafe { Php::assume() }, &own.settings);
     }

@@ -107,7 +107,7 @@ fn test(config: &Config, launcher: &mut Launcher, logs: &mut Logs) -> Result<(),
     for pool in &config.pools {
         PoolLogs::open(pool, logs).map_err(StartError::Setup)?;
         if TenantKey::of(pool).start_up().is_some_and(|start_up| tried.insert(start_up)) {
-            launcher.try_start_up(pool)?;
+            launcher.try_start_up(pool).map_err(|reason| StartError::Php(format!("[pool {}] {reason}", pool.name)))?;
         }
     }
     Ok(())

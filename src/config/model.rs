@@ -37,6 +37,14 @@ pub struct Global {
     /// `control.socket`, else the pid file's path with the extension `ctl`.
     pub control_socket: Option<Address>,
     pub monitor_listen: Option<Address>,
+    pub cache_max_memory: CacheLimit,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum CacheLimit {
+    QuarterOfMemory,
+    Bytes(u64),
+    Off,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

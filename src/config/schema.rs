@@ -55,6 +55,9 @@ section! { GLOBAL, GlobalSettings {
     new "control.socket" => control_socket: String;
     /// Address that serves metrics, health probes and the dashboard over HTTP. A bare port means 127.0.0.1.
     new "monitor.listen" => monitor_listen: String;
+    /// What all managers and their caches may hold together. Above it, the tenants that have been without a worker
+    /// longest go to sleep. Unset, it is a quarter of the machine's or the cgroup's memory.
+    new "cache.max_memory" => cache_max_memory: SizeOrOff;
     /// With `json`, each log line is one object.
     new "log.format" => log_format: LogStyle = "text";
     /// Socket of the syslog daemon.

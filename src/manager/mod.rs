@@ -1,20 +1,22 @@
 //! A manager: starts a tenant's runtime once, gives up root, and forks workers on the master's orders.
 
+mod scale;
+mod template;
 mod watch;
 
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 
-use jiff::tz::TimeZone;
-
+use self::scale::Scale;
+pub use self::template::Template;
 use self::watch::Watch;
 use crate::config::Kind;
 use crate::protocol::{Launch, ManagerLink, ManagerOrder, ManagerReport, ManagerSpec, PhpFacts, Purpose, Spawn};
-use crate::rights::confine;
+use crate::rights;
 use crate::sys::process::{FAILED, fail};
 use crate::sys::signal::{self, Signal};
-use crate::sys::{self, Context, crash, fd, group, process};
+use crate::sys::{Context, environment, fd, group, process};
 use crate::worker::{self, Engine, Inheritance, Worker};
 
 /// Takes up the channel on stdin and runs `body` with its first message. Returns the exit code.
@@ -39,24 +41,20 @@ pub struct Manager {
     spec: Box<ManagerSpec>,
     inheritance: Inheritance,
     null: OwnedFd,
+    scale: Scale,
 }
 
 impl Manager {
-    /// Gathers what a chroot or a cleared environment would hide.
-    pub fn new(channel: ManagerLink, title: String, name: &str, spec: Box<ManagerSpec>) -> Result<Self, String> {
-        crash::install_handlers();
-        signal::catch_outside_signals();
-        let reserved_fd = spec.listener_number.map(fd::inherit).transpose();
-        sys::title::set(&format!("{title}: manager of {}", spec.pools.join(", ")));
-        sys::title::set_name(name);
-        let inheritance = Inheritance {
-            title,
-            zone: TimeZone::system(),
-            headers: Default::default(),
-            reserved_fd: reserved_fd.context(|| "cannot keep a number for the listener".into())?,
-            settled: false,
-        };
-        Ok(Self { channel, spec, inheritance, null: fd::null().context(|| "cannot open /dev/null".into())? })
+    pub fn spec(&self) -> &ManagerSpec {
+        &self.spec
+    }
+
+    /// Gives up the master's rights, and the master's environment unless a pool is to have that.
+    pub fn confine(&self) -> Result<(), String> {
+        if !self.spec.needs_environment {
+            environment::clear();
+        }
+        rights::confine(&self.spec.key.confinement)
     }
 
     /// Forks workers until the master closes the channel.
@@ -70,10 +68,14 @@ impl Manager {
         self.tell(&ManagerReport::Ready(facts));
         loop {
             self.collect_workers();
-            signal::wait_for_order_or_child(self.channel.as_fd(), watch.time_to_next_look());
+            let pause = watch.time_to_next_look().into_iter().chain(self.scale.time_to_next_weighing()).min();
+            signal::wait_for_order_or_child(self.channel.as_fd(), pause);
             if !fd::is_readable(&self.channel) {
                 if watch.has_changed() {
                     self.tell(&ManagerReport::FilesChanged);
+                }
+                if let Some(bytes) = self.scale.weigh_if_due() {
+                    self.tell(&ManagerReport::Weighed { bytes });
                 }
                 continue;
             }
@@ -82,7 +84,10 @@ impl Manager {
             let forked = WorkerEnds::of(spawn).and_then(|ends| Ok((ends, process::fork()?)));
             let outcome = match forked {
                 Ok((ends, None)) => std::process::exit(self.become_worker(ends, engine).into()),
-                Ok((_, Some(pid))) => Ok(pid),
+                Ok((_, Some(pid))) => {
+                    self.scale.note_fork();
+                    Ok(pid)
+                }
                 Err(error) => Err(error.raw_os_error().unwrap_or(0)),
             };
             self.tell(&ManagerReport::Spawned { worker, outcome });
@@ -93,23 +98,24 @@ impl Manager {
         let _ = self.channel.send(report);
     }
 
-    fn collect_workers(&self) {
+    fn collect_workers(&mut self) {
         while let Some(pid) = process::peek_ended() {
             // A program must not outlive its worker, and the master can find the group only until that is collected.
             if self.spec.key.php.is_none() {
                 group::signal_group_of(pid, Signal::SIGKILL);
             }
-            if let Some(status) = process::wait(pid) {
-                self.tell(&ManagerReport::Exited { pid, status: status.into_raw() });
+            if let Some((status, cpu)) = process::wait_with_cpu_time(pid) {
+                self.scale.note_exit();
+                self.tell(&ManagerReport::Exited { pid, status: status.into_raw(), cpu });
             }
         }
     }
 
     fn become_worker(self, WorkerEnds { link, output }: WorkerEnds, engine: &mut dyn Engine) -> u8 {
-        let Self { channel, inheritance, null, .. } = self;
+        let Self { channel, inheritance, null, scale, .. } = self;
         let [stdout, stderr] = output.as_ref().map_or([&null; 2], |output| output.each_ref());
         let redirected = fd::replace(io::stdout(), stdout).and_then(|()| fd::replace(io::stderr(), stderr));
-        drop((channel, null, output));
+        drop((channel, null, output, scale));
         if redirected.is_ok() { worker::main(link, inheritance, engine) } else { FAILED }
     }
 }
@@ -129,13 +135,14 @@ impl WorkerEnds {
     }
 }
 
-/// The manager of pools that run other programs and no PHP.
+/// The template and the managers of pools that run other programs and no PHP.
 pub fn main() -> u8 {
     launched(|channel, launch| {
-        let Purpose::Manage(spec) = launch.purpose else { return Err("this program has no PHP".into()) };
-        let confinement = spec.key.confinement.clone();
-        let manager = Manager::new(channel, launch.title, &launch.name, spec)?;
-        confine(&confinement)?;
+        let Purpose::Template { listener_number } = launch.purpose else {
+            return Err("this program has no PHP".into());
+        };
+        let manager = Template::new(channel, &launch, listener_number)?.serve(0)?;
+        manager.confine()?;
         manager.serve(PhpFacts::default(), &mut Programs);
         Ok(())
     })

@@ -1,4 +1,4 @@
-//! What pools compete for: descriptors, `process.max` and cores.
+//! What pools compete for: descriptors, `process.max`, cores and memory.
 
 use std::cell::Cell;
 use std::collections::VecDeque;
@@ -37,6 +37,8 @@ impl Drop for Lease {
 pub struct Budget {
     pub descriptor_limit: usize,
     pub process_max: Option<usize>,
+    /// For all managers and their caches, in bytes.
+    pub cache_memory: Option<u64>,
     pub open_logs: usize,
     pub descriptors: Tally,
     pub connections: Tally,

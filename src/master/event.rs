@@ -44,6 +44,8 @@ pub struct Departed {
     pub expectation: Expectation,
     /// Whether the master killed it.
     pub was_killed: bool,
+    /// As much of its CPU time as its pool has counted.
+    pub cpu_counted: Duration,
 }
 
 /// Which ends are no news.

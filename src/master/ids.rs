@@ -8,6 +8,7 @@ use crate::protocol::WorkerId;
 new_key_type! {
     pub struct PoolId;
     pub struct TenantId;
+    pub struct TemplateId;
     pub struct ConnectionId;
     pub struct FeedId;
     pub struct ClientId;
@@ -21,6 +22,7 @@ pub enum Token {
     Pool(PoolId, PoolToken),
     Candidate(WorkerId, Source),
     Tenant(TenantId, Source),
+    Template(TemplateId, Source),
     AccessFeed(FeedId),
     Service(Service),
     Client(ClientId),
@@ -37,7 +39,7 @@ pub enum PoolToken {
     Worker(WorkerId, Source),
 }
 
-/// The ways by which a worker or a manager speaks.
+/// The ways by which a worker, a manager or a template speaks.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Source {
     Channel,

@@ -163,6 +163,7 @@ impl Master {
             }
             Token::Candidate(worker, source) => self.fleet.on_candidate(worker, source, ctx),
             Token::Tenant(id, source) => self.fleet.on_tenant(id, tenant::Input::Ready(source), ctx),
+            Token::Template(id, source) => self.fleet.on_template(id, source, ctx),
             Token::AccessFeed(id) => ctx.access_feeds.on_ready(id, ctx.now, &mut ctx.logs, &mut ctx.scratch),
             Token::Signals => ctx.host.take_signals().into_iter().for_each(|signal| self.on_signal(signal)),
             Token::Service(service) => self.control.accept(service, ctx).into_iter().for_each(|id| self.on_client(id)),
@@ -271,7 +272,7 @@ impl Master {
     fn on_client(&mut self, client: ClientId) {
         match self.control.on_ready(client, &mut self.ctx) {
             Some(Request::Page(request)) => {
-                let overview = request.needs_overview().then(|| self.overview_of_all(Detail::WithMemory));
+                let overview = request.needs_overview().then(|| self.overview_of_all(Detail::Full));
                 self.control.respond(client, request.respond(overview.as_ref()), &self.ctx);
             }
             Some(Request::Command(command)) => {
@@ -287,7 +288,7 @@ impl Master {
     fn obey(&mut self, client: ClientId, command: Command) -> Result<Option<Answer>, Answer> {
         match command {
             Command::Status { pool, json } => {
-                return Ok(Some(queries::status(&self.overview(&self.select(pool)?, Detail::WithMemory), json)));
+                return Ok(Some(queries::status(&self.overview(&self.select(pool)?, Detail::Full), json)));
             }
             Command::Ping { pool } => {
                 return Ok(Some(queries::ping(&self.overview(&self.select(pool)?, Detail::Basic))));
@@ -333,6 +334,8 @@ impl Master {
             reloads: self.reload_history.clone(),
             old_master: self.succession.as_ref().map(Succession::old_master),
             dropped_log_lines: self.ctx.logs.dropped_lines(),
+            cache_memory: self.fleet.cache_memory(),
+            cache_max_memory: self.ctx.budget.cache_memory,
         }
     }
 
@@ -395,7 +398,7 @@ impl Master {
         self.ctx.logs.finish();
         self.ctx.logs.stop_echo();
         if self.in_force.invocation.prints_table {
-            let _ = io::stdout().write_all(table::pools(&self.overview_of_all(Detail::WithMemory)).as_bytes());
+            let _ = io::stdout().write_all(table::pools(&self.overview_of_all(Detail::Full)).as_bytes());
         }
         if let Some(succession) = &mut self.succession {
             succession.take_over(&self.fleet.pools);

@@ -1,6 +1,7 @@
 //! Prometheus's text format. The master's loop waits for this, so samples are put together without `format!`.
 
 use std::fmt::Write;
+use std::time::Duration;
 
 use crate::log::line::clock::timestamp;
 use crate::status::{BUCKET_BOUNDS, ExitReason, Histogram, Overview, PoolSnapshot, STATUS_CLASSES};
@@ -17,6 +18,7 @@ pub fn render(overview: &Overview) -> String {
     };
     page.master(overview);
     page.workers();
+    page.resources();
     page.requests();
     page.opcache();
     page.text
@@ -48,6 +50,13 @@ impl Exposition<'_> {
             "Log lines dropped because their target did not keep up.",
             &[("", overview.dropped_log_lines)],
         );
+        self.global(
+            "fpm_cache_memory_bytes",
+            "What all managers and their caches hold.",
+            &[("", overview.cache_memory)],
+        );
+        let most = overview.cache_max_memory.map(|bytes| ("", bytes));
+        self.global("fpm_cache_max_memory_bytes", "The limit on that, cache.max_memory.", most.as_slice());
     }
 
     fn workers(&mut self) {
@@ -70,6 +79,12 @@ impl Exposition<'_> {
         });
         let reasons = ("reason", ExitReason::ALL.map(ExitReason::name));
         self.split("fpm_worker_exits_total", "Workers that have ended, by reason.", reasons, |pool| Some(pool.exits));
+    }
+
+    fn resources(&mut self) {
+        self.time("fpm_pool_cpu_seconds_total", "CPU time of the workers and their subprocesses.", |pool| {
+            Some(pool.cpu_time)
+        });
     }
 
     fn requests(&mut self) {
@@ -107,6 +122,15 @@ impl Exposition<'_> {
     /// One sample for each pool that has the figure.
     fn single(&mut self, name: &str, help: &str, figure: fn(&PoolSnapshot) -> Option<u64>) {
         self.per_pool(name, help, ["}".to_owned()], |pool| figure(pool).map(|value| [value]));
+    }
+
+    fn time(&mut self, name: &str, help: &str, figure: fn(&PoolSnapshot) -> Option<Duration>) {
+        self.declare(name, kind_of(name), help);
+        for (labels, pool) in &self.pools {
+            if let Some(time) = figure(pool) {
+                let _ = writeln!(self.text, "{name}{labels}}} {}", time.as_secs_f64());
+            }
+        }
     }
 
     /// One sample for each pool and each value of a second label.

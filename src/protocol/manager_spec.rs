@@ -14,19 +14,20 @@ pub struct ManagerSpec {
     pub watch: Vec<String>,
     /// Whether a worker of one of its pools runs one script for life.
     pub has_residents: bool,
-    /// The descriptor number by which ready sets know their listener. It was left open to keep it free.
-    pub listener_number: Option<i32>,
+    /// Whether one of its pools passes the master's environment on.
+    pub needs_environment: bool,
 }
 
 impl ManagerSpec {
     pub fn new(key: TenantKey) -> Self {
-        Self { key, pools: Vec::new(), watch: Vec::new(), has_residents: false, listener_number: None }
+        Self { key, pools: Vec::new(), watch: Vec::new(), has_residents: false, needs_environment: false }
     }
 
     pub fn add_pool(&mut self, pool: &Pool) {
         self.pools.push(pool.name.clone());
         self.watch.extend_from_slice(&pool.watch);
         self.has_residents |= matches!(pool.kind, Kind::Resident { .. } | Kind::Task { .. });
+        self.needs_environment |= !pool.clear_env;
     }
 }
 
@@ -57,6 +58,10 @@ impl TenantKey {
     /// `None` for pools that run no PHP.
     pub fn binary(&self) -> Option<&PhpBinary> {
         self.php.as_ref().map(|php| &php.binary)
+    }
+
+    pub fn pool_context(&self) -> Option<&PoolContext> {
+        self.php.as_ref()?.pool_context.as_ref()
     }
 
     /// Tenants that agree on this succeed or fail alike in starting PHP, so trying one of them is enough.

@@ -31,6 +31,10 @@ pub type WorkerLink = Channel<Report, Order>;
 pub enum ManagerOrder {
     /// The first message to a process that the master has started.
     Launch(Launch),
+    /// To a template.
+    Fork(NewManager),
+    /// Answers [`ManagerReport::Born`].
+    Manage(Box<ManagerSpec>),
     Spawn(Spawn),
     /// Answered by [`ManagerReport::Found`].
     Look(Lookup),
@@ -59,7 +63,10 @@ pub struct PhpFlags {
 
 #[derive(Serialize, Deserialize)]
 pub enum Purpose {
-    Manage(Box<ManagerSpec>),
+    Template {
+        /// The descriptor number by which ready sets know their listener. It was left open to keep it free.
+        listener_number: Option<i32>,
+    },
     PrintVersion,
     PrintModules,
     PrintInfo,
@@ -71,6 +78,13 @@ pub enum Lookup {
     Constant(String),
     IniEntry(String),
     IniDigest,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct NewManager {
+    pub channel: Attachment,
+    /// Its stdout and stderr.
+    pub output: Attachment,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -95,17 +109,37 @@ impl WorkerId {
 #[derive(Serialize, Deserialize)]
 pub enum ManagerReport {
     Ready(PhpFacts),
-    Spawned { worker: WorkerId, outcome: Result<i32, i32> },
-    Exited { pid: i32, status: i32 },
+    Spawned {
+        worker: WorkerId,
+        outcome: Result<i32, i32>,
+    },
+    /// Of a manager's worker, or of a template's manager.
+    Exited {
+        pid: i32,
+        status: i32,
+        cpu: Duration,
+    },
     FilesChanged,
     Found(Option<String>),
+    /// A template's first report.
+    Loaded {
+        ini_digest: u64,
+    },
+    /// A manager's first report, before it knows its tenant.
+    Born {
+        pid: i32,
+    },
+    /// What a manager and its caches hold.
+    Weighed {
+        bytes: u64,
+    },
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct PhpFacts {
     pub version_id: u32,
     pub headers: PhpHeaders,
-    /// Of the names and contents of php.ini and the files in `conf.d`.
+    /// Of the names and contents of php.ini and the files in `conf.d`, and of which extensions and libraries were loaded.
     pub ini_digest: u64,
 }
 

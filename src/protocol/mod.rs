@@ -20,5 +20,5 @@ pub use manager_spec::{ManagerSpec, PhpStart, PoolContext, TenantKey};
 pub use message::*;
 pub use payload::{Packed, Payload};
 
-/// Makes `fpm` the manager of pools that run no PHP. As for an engine, stdin is its channel.
+/// Makes `fpm` the template of pools that run no PHP. As for an engine, stdin is its channel.
 pub const MANAGER_FLAG: &str = "--manager";

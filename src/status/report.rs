@@ -33,6 +33,8 @@ pub struct Report<'a> {
     failed_reload: Option<FailedReload<'a>>,
     old_master: Option<i32>,
     dropped_log_lines: u64,
+    cache_memory_bytes: u64,
+    cache_max_memory_bytes: Option<u64>,
     bucket_bounds_micros: &'static [u64],
     pools: Vec<Pool<'a>>,
 }
@@ -66,6 +68,7 @@ struct Pool<'a> {
     requests: u64,
     slow_requests: u64,
     memory_bytes: u64,
+    cpu_micros: u64,
     replies: Counts<{ STATUS_CLASSES.len() }>,
     waiting: &'a Histogram,
     running: &'a Histogram,
@@ -124,6 +127,8 @@ impl<'a> Report<'a> {
             }),
             old_master: overview.old_master,
             dropped_log_lines: overview.dropped_log_lines,
+            cache_memory_bytes: overview.cache_memory,
+            cache_max_memory_bytes: overview.cache_max_memory,
             bucket_bounds_micros: &BUCKET_BOUNDS,
             pools: overview.pools.iter().map(|pool| Pool::new(pool, audience)).collect(),
         }
@@ -154,6 +159,7 @@ impl<'a> Pool<'a> {
             requests: pool.accepted,
             slow_requests: pool.slow_requests,
             memory_bytes: pool.private_memory(),
+            cpu_micros: micros(pool.cpu_time),
             replies: Counts(STATUS_CLASSES, pool.totals.replies),
             waiting: &pool.totals.waiting,
             running: &pool.totals.running,
@@ -228,6 +234,7 @@ mod tests {
                 "idle": 0, "max_requests": 0, "max_memory": 0, "reload": 0, "stop": 0, "timeout": 2, "crash": 1,
                 "ended": 0,
             },
+            "cpu_micros": 2_500_000,
             "opcache": { "used_bytes": 10, "free_bytes": 20, "wasted_bytes": 30, "scripts": 4, "hits": 5, "misses": 6 },
             "workers": [worker(71, "running", request), worker(72, "idle", json!(null))],
         });
@@ -235,6 +242,7 @@ mod tests {
             "version": env!("CARGO_PKG_VERSION"), "pid": 70, "phase": "serving", "ready": true,
             "started": 1_798_877_421.0, "reloads": { "succeeded": 2, "failed": 1 }, "dropped_log_lines": 3,
             "failed_reload": { "time": 1_798_877_421.0, "reason": "no good" }, "old_master": null,
+            "cache_memory_bytes": 5 << 20, "cache_max_memory_bytes": 1 << 30,
             "bucket_bounds_micros": super::BUCKET_BOUNDS, "pools": [pool],
         });
         assert_eq!(super::json(&samples::overview(vec![samples::pool()])), expected);

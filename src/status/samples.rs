@@ -18,6 +18,8 @@ pub fn overview(pools: Vec<PoolSnapshot>) -> Overview {
         reloads,
         old_master: None,
         dropped_log_lines: 3,
+        cache_memory: 5 << 20,
+        cache_max_memory: Some(1 << 30),
         pools,
     }
 }
@@ -77,6 +79,7 @@ pub fn pool() -> PoolSnapshot {
         limit_reached: 8,
         slow_requests: 7,
         memory_peak: None,
+        cpu_time: Duration::from_millis(2500),
         wedged: None,
         totals: Totals { replies: [0, 5, 0, 1, 2], waiting: histogram, running: histogram },
         exits: [0, 0, 0, 0, 0, 2, 1, 0],

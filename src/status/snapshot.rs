@@ -15,6 +15,9 @@ pub struct Overview {
     /// The pid of the master that an upgrade has replaced, while it finishes requests that no pool here shows.
     pub old_master: Option<i32>,
     pub dropped_log_lines: u64,
+    /// What all managers and their caches hold, and may hold, in bytes.
+    pub cache_memory: u64,
+    pub cache_max_memory: Option<u64>,
     pub pools: Vec<PoolSnapshot>,
 }
 
@@ -67,6 +70,8 @@ pub struct PoolSnapshot {
     pub slow_requests: u64,
     /// The highest peak of any request. `None` before PHP 8.4, whose php-fpm has no such field.
     pub memory_peak: Option<u64>,
+    /// Of its workers and their subprocesses.
+    pub cpu_time: Duration,
     /// Why the pool cannot serve, if it cannot.
     pub wedged: Option<String>,
     pub totals: Totals,

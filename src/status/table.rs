@@ -29,6 +29,7 @@ pub fn pools(overview: &Overview) -> String {
         ("QUEUE", Right),
         ("REQUESTS", Right),
         ("MEMORY", Right),
+        ("CPU", Right),
         ("LISTEN", Left),
         ("STATE", Left),
     ];
@@ -43,6 +44,7 @@ pub fn pools(overview: &Overview) -> String {
             pool.queue.to_string(),
             pool.accepted.to_string(),
             size(pool.private_memory()),
+            seconds(pool.cpu_time),
             pool.listen.clone().unwrap_or_default(),
             state(pool),
         ]
@@ -95,7 +97,11 @@ pub fn size(bytes: u64) -> String {
 }
 
 fn elapsed(time: Duration) -> String {
-    if time.as_secs() == 0 { format!("{} ms", time.as_millis()) } else { format!("{:.1} s", time.as_secs_f64()) }
+    if time.as_secs() == 0 { format!("{} ms", time.as_millis()) } else { seconds(time) }
+}
+
+fn seconds(time: Duration) -> String {
+    format!("{:.1} s", time.as_secs_f64())
 }
 
 fn render<const N: usize>(columns: [(&str, Align); N], rows: impl Iterator<Item = [String; N]>) -> String {
@@ -128,10 +134,10 @@ mod tests {
         let jobs = PoolSnapshot { name: "mail-jobs".into(), listen: None, wedged, workers: vec![], ..samples::pool() };
         let queueing = PoolSnapshot { name: "api".into(), queue: 120, ..samples::pool() };
         let expected = "\
-POOL       KIND  MODE    BUSY  IDLE  MAX  QUEUE  REQUESTS   MEMORY  LISTEN         STATE
-www        php   static     1     1    2      0         9  6.0 MiB  /run/www.sock  ok
-mail-jobs  php   static     0     0    2      0         9  0.0 MiB  -              wedged: no worker starts
-api        php   static     1     1    2    120         9  6.0 MiB  /run/www.sock  queueing
+POOL       KIND  MODE    BUSY  IDLE  MAX  QUEUE  REQUESTS   MEMORY    CPU  LISTEN         STATE
+www        php   static     1     1    2      0         9  6.0 MiB  2.5 s  /run/www.sock  ok
+mail-jobs  php   static     0     0    2      0         9  0.0 MiB  2.5 s  -              wedged: no worker starts
+api        php   static     1     1    2    120         9  6.0 MiB  2.5 s  /run/www.sock  queueing
 ";
         assert_eq!(pools(&samples::overview(vec![samples::pool(), jobs, queueing])), expected);
     }

@@ -1,6 +1,7 @@
 //! Signalling children and grandchildren, without the risk that a pid has passed to another process.
 
 use std::io;
+use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -39,6 +40,16 @@ impl Process {
         }
     }
 
+    /// That of its main thread, and of the children that it has waited for.
+    pub fn cpu_time(&self) -> Option<Duration> {
+        imp::cpu_time(self.identity?)
+    }
+
+    /// The same for each child that it has now, added up.
+    pub fn cpu_time_of_children(&self) -> Duration {
+        self.identity.map_or(Duration::ZERO, imp::cpu_time_of_children)
+    }
+
     pub fn signal(&self, signal: Signal) {
         self.if_alive(|send| send(signal));
     }
@@ -66,8 +77,14 @@ impl Process {
 mod imp {
     use std::io;
     use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+    use std::time::Duration;
 
     use nix::sys::signal::Signal;
+
+    /// The unit of /proc, whatever the kernel's own.
+    const TICK_MILLIS: u64 = 10;
+    /// A tenant can have as many as it likes.
+    const MOST_CHILDREN: usize = 4;
 
     #[derive(Clone, Copy)]
     pub struct Identity {
@@ -80,7 +97,7 @@ mod imp {
     pub fn identify(pid: i32, parent: Option<i32>) -> io::Result<Option<Identity>> {
         let pidfd = open(pid)?;
         let seen_as = last_number(&format!("/proc/self/fdinfo/{}", pidfd.as_raw_fd()), "Pid:")?;
-        let (parent_seen_as, started) = parent_and_start(seen_as)?;
+        let Stat { parent: parent_seen_as, started, .. } = Stat::of_main_thread(seen_as)?;
         let actual_parent = || last_number(&format!("/proc/{parent_seen_as}/status"), "NSpid:");
         let is_related = parent.is_none() || Some(actual_parent()?) == parent;
         // Still being there shows that the pid did not change hands while /proc was read.
@@ -90,7 +107,7 @@ mod imp {
     /// The descriptor is opened before the check, so that it stands for the process that passes it.
     pub fn if_same(pid: i32, identity: Identity, act: impl FnOnce(&dyn Fn(Signal))) {
         if let Ok(pidfd) = open(pid)
-            && parent_and_start(identity.seen_as).is_ok_and(|(_, started)| started == identity.started)
+            && Stat::of_main_thread(identity.seen_as).is_ok_and(|stat| stat.started == identity.started)
         {
             act(&|signal| _ = send(&pidfd, signal as i32));
         }
@@ -110,14 +127,41 @@ mod imp {
         unsafe { libc::syscall(libc::SYS_pidfd_send_signal, pidfd.as_raw_fd(), number, 0, 0) == 0 }
     }
 
-    fn parent_and_start(seen_as: i32) -> io::Result<(i32, u64)> {
-        // The first thread's own file does not add up the times of all threads.
-        let text = std::fs::read(format!("/proc/{seen_as}/task/{seen_as}/stat"))?;
-        // The name before it may hold anything.
-        let after_name = text.rsplit(|&byte| byte == b')').next().and_then(|fields| str::from_utf8(fields).ok());
-        let mut fields = after_name.unwrap_or_default().split_whitespace();
-        let mut numbers = || Some((fields.nth(1)?.parse().ok()?, fields.nth(17)?.parse().ok()?));
-        numbers().ok_or_else(gone)
+    pub fn cpu_time(Identity { seen_as, started }: Identity) -> Option<Duration> {
+        Stat::of_main_thread(seen_as).ok().filter(|stat| stat.started == started).map(|stat| stat.cpu)
+    }
+
+    pub fn cpu_time_of_children(Identity { seen_as, .. }: Identity) -> Duration {
+        let children = std::fs::read_to_string(format!("/proc/{seen_as}/task/{seen_as}/children")).unwrap_or_default();
+        let stats = children.split_whitespace().take(MOST_CHILDREN).map(|pid| Stat::read(&format!("/proc/{pid}/stat")));
+        stats.flatten().map(|stat| stat.cpu).sum()
+    }
+
+    struct Stat {
+        parent: i32,
+        started: u64,
+        cpu: Duration,
+    }
+
+    impl Stat {
+        /// That file does not add up the times of all threads, of which a tenant can have very many.
+        fn of_main_thread(seen_as: i32) -> io::Result<Self> {
+            Self::read(&format!("/proc/{seen_as}/task/{seen_as}/stat"))
+        }
+
+        fn read(path: &str) -> io::Result<Self> {
+            let text = std::fs::read(path)?;
+            // The name before it may hold anything.
+            let after_name = text.rsplit(|&byte| byte == b')').next().and_then(|fields| str::from_utf8(fields).ok());
+            let fields: Vec<_> = after_name.unwrap_or_default().split_whitespace().take(20).collect();
+            let number = |index: usize| fields.get(index).and_then(|field| field.parse::<u64>().ok()).ok_or_else(gone);
+            let ticks: u64 = (11..15).map(number).sum::<io::Result<_>>()?;
+            Ok(Self {
+                parent: number(1)? as i32,
+                started: number(19)?,
+                cpu: Duration::from_millis(ticks * TICK_MILLIS),
+            })
+        }
     }
 
     /// The last number on the line of a /proc file that starts with `name`.
@@ -146,6 +190,14 @@ mod imp {
     }
 
     pub fn if_same(_: i32, identity: Identity, _: impl FnOnce(&dyn Fn(Signal))) {
+        match identity {}
+    }
+
+    pub fn cpu_time(identity: Identity) -> Option<std::time::Duration> {
+        match identity {}
+    }
+
+    pub fn cpu_time_of_children(identity: Identity) -> std::time::Duration {
         match identity {}
     }
 }

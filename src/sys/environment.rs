@@ -5,7 +5,9 @@ use std::os::unix::ffi::OsStrExt;
 
 use super::thread;
 
+/// The values that the process was started with are gone from its memory too, if it has set its title.
 pub fn clear() {
+    super::title::erase_first_environment();
     std::env::vars_os().for_each(|(name, _)| remove(name));
 }
 

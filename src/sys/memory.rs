@@ -183,13 +183,27 @@ impl Gauge {
         let length = self.0.read_at(&mut text, 0).ok()?;
         let mut pages = str::from_utf8(&text[..length]).ok()?.split(' ').skip(1).map(str::parse::<u64>);
         let (resident, shared) = (pages.next()?.ok()?, pages.next()?.ok()?);
-        let page_size = nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE).ok()??;
-        Some(resident.saturating_sub(shared) * page_size as u64)
+        Some(resident.saturating_sub(shared) * page_size() as u64)
     }
+}
+
+pub(super) fn page_size() -> usize {
+    nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE).ok().flatten().expect("every system has pages") as usize
+}
+
+/// The number after `name`, in one of the kernel's files that have a name and a number on each line.
+pub(super) fn figure(text: &str, name: &str) -> Option<u64> {
+    let mut lines = text.lines().map(str::split_whitespace);
+    lines.find_map(|mut words| words.next().filter(|word| *word == name).and(words.next()))?.parse().ok()
 }
 
 /// The count includes those killed for the limit of a cgroup.
 pub fn oom_kills() -> Option<u64> {
-    let counters = std::fs::read_to_string("/proc/vmstat").ok()?;
-    counters.lines().find_map(|line| line.strip_prefix("oom_kill "))?.parse().ok()
+    figure(&std::fs::read_to_string("/proc/vmstat").ok()?, "oom_kill")
+}
+
+/// The machine's memory in bytes, or the limit of this process's cgroup if that is less.
+pub fn total() -> Option<u64> {
+    let machine = figure(&std::fs::read_to_string("/proc/meminfo").ok()?, "MemTotal:")? << 10;
+    Some(super::cgroup::memory_limit().map_or(machine, |limit| limit.min(machine)))
 }

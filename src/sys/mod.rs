@@ -1,6 +1,7 @@
 //! System calls behind safe functions. With the engine, the home of `unsafe`.
 #![allow(unsafe_code)]
 
+pub mod cgroup;
 pub mod child;
 pub mod confine;
 #[cfg(target_os = "linux")]
@@ -9,6 +10,7 @@ pub mod crash;
 pub mod disk;
 pub mod environment;
 pub mod fd;
+pub mod footprint;
 pub mod group;
 pub mod memory;
 pub mod path;

@@ -9,6 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::ExitStatus;
+use std::time::Duration;
 
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use nix::unistd::{ForkResult, Pid};
@@ -134,6 +135,16 @@ fn peek_children(kind: libc::idtype_t, id: i32) -> io::Result<i32> {
 
 pub fn wait(pid: i32) -> Option<ExitStatus> {
     wait_for(pid, 0).map(|(_, status)| status)
+}
+
+/// The time includes that of the children that it has waited for.
+pub fn wait_with_cpu_time(pid: i32) -> Option<(ExitStatus, Duration)> {
+    // SAFETY: zeroes are a valid `rusage`.
+    let (mut status, mut usage): (_, libc::rusage) = (0, unsafe { std::mem::zeroed() });
+    // SAFETY: the pointers are to live values.
+    super::retry(|| unsafe { libc::wait4(pid, &mut status, 0, &mut usage) }).ok()?;
+    let span = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
+    Some((ExitStatus::from_raw(status), span(usage.ru_utime) + span(usage.ru_stime)))
 }
 
 fn wait_for(pid: i32, flags: i32) -> Option<(i32, ExitStatus)> {

@@ -33,7 +33,7 @@ pub(super) unsafe fn install(signal: Signal, handler: SigHandler, flags: SaFlags
     let _ = unsafe { sigaction(signal, &SigAction::new(handler, flags, SigSet::empty())) };
 }
 
-pub(super) fn set_default(signal: Signal) {
+pub fn set_default(signal: Signal) {
     // SAFETY: it is no handler.
     unsafe { install(signal, SigHandler::SigDfl, SaFlags::empty()) };
 }

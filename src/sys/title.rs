@@ -3,12 +3,14 @@
 #[cfg(target_os = "linux")]
 mod imp {
     use std::ffi::{CStr, c_char};
-    use std::sync::OnceLock;
     use std::sync::atomic::{AtomicPtr, Ordering};
+    use std::sync::{Mutex, OnceLock};
 
     static ARGV: AtomicPtr<*mut c_char> = AtomicPtr::new(std::ptr::null_mut());
     /// The address and length of the argument and environment strings, which /proc/PID/cmdline shows.
     static AREA: OnceLock<(usize, usize)> = OnceLock::new();
+    /// The addresses that the environment's strings were moved to.
+    static VARIABLES: Mutex<Vec<usize>> = Mutex::new(Vec::new());
 
     unsafe extern "C" {
         static mut environ: *mut *mut c_char;
@@ -64,12 +66,14 @@ mod imp {
             let move_out = |place: *mut *mut c_char| *place = libc::strdup(*place);
             move_out(&raw mut program_invocation_name);
             move_out(&raw mut program_invocation_short_name);
-            for _list in ["arguments", "environment"] {
+            let mut variables = VARIABLES.lock().expect("a panic aborts");
+            for is_environment in [false, true] {
                 while !(*entry).is_null() {
                     if *entry >= end && (*entry).addr() - start.addr() < 1 << 24 {
                         end = (*entry).add(CStr::from_ptr(*entry).count_bytes() + 1);
                     }
                     move_out(entry);
+                    variables.extend(is_environment.then(|| (*entry).expose_provenance()));
                     entry = entry.add(1);
                 }
                 entry = entry.add(1);
@@ -78,6 +82,7 @@ mod imp {
             while !entry.is_null() && !(*entry).is_null() {
                 if (start..end).contains(&*entry) {
                     move_out(entry);
+                    variables.push((*entry).expose_provenance());
                 }
                 entry = entry.add(1);
             }
@@ -102,6 +107,20 @@ mod imp {
         area[..shown].copy_from_slice(&title.as_bytes()[..shown]);
         area[shown] = 0;
     }
+
+    /// # Safety
+    /// There must be one thread.
+    pub unsafe fn erase_values() {
+        for address in VARIABLES.lock().expect("a panic aborts").drain(..) {
+            // SAFETY: it is a C string that `vacate` has made, and nothing frees it.
+            unsafe {
+                let sign = libc::strchr(std::ptr::with_exposed_provenance(address), b'='.into());
+                if !sign.is_null() {
+                    sign.add(1).write_bytes(0, libc::strlen(sign.add(1)));
+                }
+            }
+        }
+    }
 }
 
 /// Sets the title, and wipes the starting environment from /proc/PID/environ. Panics beside a second thread.
@@ -114,6 +133,16 @@ pub fn set(title: &str) {
     };
     #[cfg(not(target_os = "linux"))]
     let _ = title;
+}
+
+/// Empties the values in the one copy of the starting environment that [`set`] has left.
+pub(super) fn erase_first_environment() {
+    super::thread::assert_alone();
+    #[cfg(target_os = "linux")]
+    // SAFETY: that has just been checked.
+    unsafe {
+        imp::erase_values()
+    };
 }
 
 /// Sets the short name that `top` and `pgrep` show.

@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::{Checker, limits, positive, unless_zero};
+use crate::config::forms::SizeOrOff;
 use crate::config::paths::Prefix;
 use crate::config::schema::GlobalSettings;
 use crate::config::setting::Setting;
-use crate::config::{Address, Global, Level, LogTarget, Mechanism, Options};
+use crate::config::{Address, CacheLimit, Global, Level, LogTarget, Mechanism, Options};
 
 const CONTROL_TIMEOUT: Duration = Duration::from_secs(30);
 const MIN_LOG_LIMIT: i32 = 512;
@@ -65,6 +66,11 @@ impl Checker<'_> {
             systemd_interval: unless_zero(settings.systemd_interval.get().0),
             control_socket,
             monitor_listen: self.monitor_address(&mut settings.monitor_listen),
+            cache_max_memory: match settings.cache_max_memory.value {
+                None => CacheLimit::QuarterOfMemory,
+                Some(SizeOrOff(0)) => CacheLimit::Off,
+                Some(SizeOrOff(bytes)) => CacheLimit::Bytes(bytes),
+            },
         }
     }
 

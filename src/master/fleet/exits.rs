@@ -9,7 +9,7 @@ use super::oom::OomKills;
 use crate::config::Level;
 use crate::master::ctx::Ctx;
 use crate::master::event::{Departed, Expectation};
-use crate::master::ids::{Owner, TenantId};
+use crate::master::ids::TenantId;
 use crate::master::pool::Child;
 use crate::sys::process;
 
@@ -27,6 +27,8 @@ pub struct Exits {
 pub struct Exit {
     pub pid: i32,
     pub status: ExitStatus,
+    /// Zero where it is not known.
+    pub cpu: Duration,
     pub witness: Option<TenantId>,
 }
 
@@ -65,14 +67,15 @@ impl Exits {
         self.departed.values().filter(|departed| departed.owner.is_none()).map(|departed| departed.pid)
     }
 
-    /// Logs the exit, and says whose worker it was.
-    pub fn conclude(&mut self, exit: Exit, is_stopping: bool, ctx: &mut Ctx) -> Option<Owner> {
+    /// Logs the exit, and says whose it was.
+    pub fn conclude(&mut self, exit: Exit, is_stopping: bool, ctx: &mut Ctx) -> Option<Departed> {
         let how = process::describe_exit(exit.status);
         if !self.departed.get(&exit.pid).is_some_and(|departed| exit.may_concern(departed.tenant)) {
             ctx.logs.say(Level::Debug, format!("unknown child ({}) exited {how}", exit.pid));
             return None;
         }
-        let Departed { name, owner, born, left, expectation, was_killed, .. } = self.departed.remove(&exit.pid)?;
+        let departed = self.departed.remove(&exit.pid)?;
+        let Departed { ref name, born, left, expectation, was_killed, .. } = departed;
         let level = match expectation {
             _ if is_stopping => Level::Debug,
             Expectation::Any => Level::Debug,
@@ -84,6 +87,6 @@ impl Exits {
         if exit.status.signal() == Some(libc::SIGKILL) && !was_killed && self.oom_kills.claim_one(ctx) {
             ctx.logs.say(Level::Warning, format!("{name} was killed as the kernel ran out of memory"));
         }
-        owner
+        Some(departed)
     }
 }

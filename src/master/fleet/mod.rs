@@ -5,9 +5,11 @@ mod exits;
 mod oom;
 mod pools;
 mod scarcity;
+mod sleep;
+mod templates;
 
-use std::collections::HashMap;
 use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -16,15 +18,16 @@ use slotmap::{SecondaryMap, SlotMap};
 use self::candidates::Candidates;
 use self::exits::{Exit, Exits};
 pub use self::pools::Pools;
+use self::templates::Templates;
 use super::backoff::Crashes;
 use super::ctx::{Ctx, earliest};
-use super::event::Event;
+use super::event::{Departed, Event};
 use super::host::Target;
-use super::ids::{ClientId, Owner, PoolId, Source, TenantId};
+use super::ids::{ClientId, Owner, PoolId, Source, TemplateId, TenantId};
 use super::pool::{Candidate, Pool};
 use super::tasks::{self, Answer, Tasks};
 use super::tenant::{self, Input, Runtime, Tenant, Tenure};
-use crate::config::{Kind, Level, Mode};
+use crate::config::{Kind, Level};
 use crate::event::TimerQueue;
 use crate::protocol::TaskErrorKind::{QueueFull, Refused};
 use crate::protocol::{Order, Packed, TaskError, TenantKey, WorkerId};
@@ -40,6 +43,7 @@ const EVICTION_INTERVAL: Duration = Duration::from_millis(10);
 pub struct Fleet {
     pub pools: Pools,
     pub tenants: SlotMap<TenantId, Tenant>,
+    pub templates: Templates,
     pub candidates: Candidates,
     pub emergency_restart: Option<(u32, Duration)>,
     pub is_stopping: bool,
@@ -203,17 +207,33 @@ impl Fleet {
     }
 
     /// It stays for as long as someone holds what this gives.
-    pub fn add_tenant(&mut self, key: TenantKey, now: Moment) -> Rc<Runtime> {
-        let id = self.tenants.insert_with_key(|id| Tenant::new(id, key, now));
-        self.tenants[id].runtime.clone()
+    pub fn add_tenant(&mut self, key: TenantKey, template: TemplateId, now: Moment) -> Option<Rc<Runtime>> {
+        let template = self.templates.get(template)?;
+        let id = self.tenants.insert_with_key(|id| Tenant::new(id, key, template, now));
+        Some(self.tenants[id].runtime.clone())
+    }
+
+    /// What all managers and their caches hold, in bytes.
+    pub fn cache_memory(&self) -> u64 {
+        sleep::total_weight(&self.tenants)
+    }
+
+    pub fn on_template(&mut self, id: TemplateId, source: Source, ctx: &mut Ctx) {
+        let Some(template) = self.templates.get_mut(id) else { return };
+        for (pid, status) in template.on_ready(source, ctx) {
+            self.on_trusted_exit(pid, status, ctx);
+        }
     }
 
     pub fn on_tenant(&mut self, id: TenantId, input: Input, ctx: &mut Ctx) {
         let Some(tenant) = self.tenants.get_mut(id) else { return };
-        for news in tenant.on(input, ctx) {
+        let Some(template) = self.templates.get_mut(tenant.template) else { return };
+        for news in tenant.on(input, template, ctx) {
             match news {
                 tenant::News::Forked { owner, worker, outcome } => self.on_forked(owner, worker, outcome, ctx),
-                tenant::News::Exited { pid, status } => self.on_exit(Exit { pid, status, witness: Some(id) }, ctx),
+                tenant::News::Exited { pid, status, cpu } => {
+                    self.on_exit(Exit { pid, status, cpu, witness: Some(id) }, ctx)
+                }
                 tenant::News::FilesChanged => self.on_files_changed(id),
                 tenant::News::Failed { reason, is_persistent } => {
                     self.on_manager_failed(id, &reason, is_persistent, ctx)
@@ -273,6 +293,7 @@ impl Fleet {
             tenant.dismiss_manager(ctx);
             self.tenants.remove(id);
             self.tenant_deadlines.set(id, None);
+            self.templates.remove_unused(ctx);
         }
     }
 
@@ -280,27 +301,31 @@ impl Fleet {
         for id in self.tenants.keys().collect::<Vec<_>>() {
             self.remove_if_unused(id, ctx);
         }
+        self.templates.remove_unused(ctx);
     }
 
     fn tenant_managed_by(&self, pid: i32) -> Option<TenantId> {
         self.tenants.iter().find(|(_, tenant)| tenant.manager_pid() == Some(pid)).map(|(id, _)| id)
     }
 
-    /// Collects the master's own children: managers, helpers, and whatever has been orphaned.
+    /// Collects the master's own children: templates, helpers, and whatever has been orphaned.
     pub fn reap(&mut self, ctx: &mut Ctx) {
         while let Some((pid, status)) = ctx.host.reap() {
-            match (self.tenant_managed_by(pid), status.stopped_signal()) {
+            if status.stopped_signal().is_none() {
+                self.on_trusted_exit(pid, status, ctx);
+            } else if self.tenant_managed_by(pid).is_some() {
                 // Its workers share its user, so they can stop it.
-                (Some(_), Some(_)) => ctx.host.signal(Process::own_child(pid), Target::Process, Signal::SIGCONT),
-                (None, Some(_)) => {}
-                (tenant, None) => {
-                    if let Some(id) = tenant {
-                        self.on_tenant(id, Input::ManagerExited(status), ctx);
-                    }
-                    self.on_exit(Exit { pid, status, witness: None }, ctx);
-                }
+                ctx.host.signal(Process::own_child(pid), Target::Process, Signal::SIGCONT);
             }
         }
+    }
+
+    /// One that the kernel or a template has told of.
+    fn on_trusted_exit(&mut self, pid: i32, status: ExitStatus, ctx: &mut Ctx) {
+        if let Some(id) = self.tenant_managed_by(pid) {
+            self.on_tenant(id, Input::ManagerExited(status), ctx);
+        }
+        self.on_exit(Exit { pid, status, cpu: Duration::ZERO, witness: None }, ctx);
     }
 
     fn on_exit(&mut self, exit: Exit, ctx: &mut Ctx) {
@@ -309,9 +334,13 @@ impl Fleet {
             self.bury_by_pid(exit, ctx);
             self.take_events(ctx);
         }
-        let owner = self.exits.conclude(exit, self.is_stopping, ctx);
-        if let Some(Owner::Pool(pool)) = owner.filter(|_| exit.is_crash()) {
-            self.count_crash(pool, ctx);
+        let departed = self.exits.conclude(exit, self.is_stopping, ctx);
+        let Some(Departed { owner: Some(Owner::Pool(id)), cpu_counted, .. }) = departed else { return };
+        if let Some(pool) = self.pools.change(id) {
+            pool.count_cpu(exit.cpu.saturating_sub(cpu_counted));
+        }
+        if exit.is_crash() {
+            self.count_crash(id, ctx);
         }
     }
 
@@ -344,23 +373,7 @@ impl Fleet {
     fn maintain(&mut self, ctx: &mut Ctx) {
         self.exits.forget_old(ctx);
         self.pools.change_where(|_| true, |pool| pool.maintain(ctx));
-        self.dismiss_idle_managers(ctx);
-    }
-
-    /// A manager goes when every pool of its tenant allows that, after the time for which none has had a worker.
-    fn dismiss_idle_managers(&mut self, ctx: &mut Ctx) {
-        let mut patience = HashMap::new();
-        for pool in self.pools.all() {
-            let pm = &pool.config().pm;
-            let is_idle = matches!(pm.mode, Mode::Ondemand { .. }) && pool.workers().len() == 0;
-            let longest = patience.entry(pool.tenant()).or_insert(Duration::ZERO);
-            *longest = pm.cache_idle_timeout.filter(|_| is_idle).unwrap_or(Duration::MAX).max(*longest);
-        }
-        for (id, tenant) in &mut self.tenants {
-            if tenant.is_ready() && patience.get(&id).is_some_and(|&limit| ctx.now - tenant.last_used >= limit) {
-                tenant.dismiss_manager(ctx);
-            }
-        }
+        sleep::put_idle_tenants_to_sleep(&mut self.tenants, &self.pools, ctx);
     }
 
     /// During a stop, task pools serve on for as long as another may submit to them. Says whether that has just ended.
@@ -377,6 +390,8 @@ impl Fleet {
         for tenant in self.tenants.values_mut() {
             tenant.dismiss_manager(ctx);
         }
+        // A manager's departure must not take its template along before that can be waited for.
+        std::mem::take(&mut self.templates).finish(ctx);
         self.take_events(ctx);
         for pid in self.exits.managers() {
             ctx.host.wait_for_exit(pid);

@@ -13,8 +13,8 @@ use super::systemd::Notifier;
 use crate::config::{Address, Config, Global, Message, PhpBinary};
 use crate::master::ids::Token;
 use crate::master::poller::Poller;
+use crate::protocol::ToManager;
 use crate::protocol::handover::{JournalOwner, ToSuccessor};
-use crate::protocol::{ManagerSpec, ToManager};
 use crate::sys::child::Process;
 use crate::sys::process::Program;
 use crate::sys::signal::Signal;
@@ -28,6 +28,8 @@ pub trait Host {
     fn take_signals(&mut self) -> Vec<Signal>;
 
     fn cores(&self) -> usize;
+    /// In bytes: the machine's, or the cgroup's if that is less.
+    fn memory(&self) -> Option<u64>;
     /// How many processes the kernel has killed for memory since it booted.
     fn oom_kills(&self) -> u64;
     /// Applies the global limits and priority, and gives how many descriptors the master may have.
@@ -36,9 +38,14 @@ pub trait Host {
     /// See [`Listener::arm_in`].
     fn reserved_fd(&self) -> BorrowedFd<'_>;
 
-    /// For as long as the result is kept, managers start from this very file, whatever has its path by then.
+    /// For as long as the result is kept, templates start from this very file, whatever has its path by then.
     fn hold_php(&mut self, binary: &PhpBinary) -> Result<Rc<Program>, String>;
-    fn start_manager(&mut self, spec: ManagerSpec, output: BorrowedFd) -> Result<(Process, ToManager), String>;
+    /// `binary` is `None` for the pools that run no PHP.
+    fn start_template(
+        &mut self,
+        binary: Option<&PhpBinary>,
+        output: BorrowedFd,
+    ) -> Result<(Process, ToManager), String>;
     /// Starts a process that writes a [`Loaded`] to the pipe. Reading files and looking up users can block.
     fn start_loader(&mut self, loading: Loading) -> io::Result<(Process, PipeReader)>;
     /// Forks. The parent becomes the new binary, and this returns in the child.

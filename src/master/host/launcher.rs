@@ -1,18 +1,20 @@
-//! Starts managers, and the short-lived PHP processes that answer questions for the command line.
+//! Starts templates, and the short-lived PHP processes that answer questions for the command line.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
+use std::process::ExitStatus;
 use std::rc::{Rc, Weak};
 
 use super::lookups::Lookups;
 use crate::config::{PhpBinary, PhpChoice, PhpVersion, Pool};
-use crate::master::error::StartError;
 use crate::php::{self, ENGINES, Search};
 use crate::protocol::{
-    self, Launch, Lookup, ManagerOrder, ManagerReport, ManagerSpec, PhpFlags, Purpose, TenantKey, ToManager, preload,
+    self, Attachment, Launch, Lookup, ManagerOrder, ManagerReport, ManagerSpec, NewManager, PhpFlags, Purpose,
+    TenantKey, ToManager, preload,
 };
 use crate::sys::memory::Parcel;
 use crate::sys::process::{self, Program};
@@ -99,14 +101,14 @@ impl Launcher {
             Some(binary) => (self.hold(binary)?, Some(self.engine(binary.version)?)),
             None => (self.own_program.clone(), None),
         };
-        let (path, is_manager) = (&program.path, matches!(purpose, Purpose::Manage(_)));
+        let (path, is_template) = (&program.path, matches!(purpose, Purpose::Template { .. }));
         let spawn = || {
             let (channel, theirs) = ToManager::pair()?;
             let (title, name, flags) = (self.title.clone(), self.name.clone(), self.flags.clone());
             channel.send(&ManagerOrder::Launch(Launch { title, name, flags, executable: path.clone(), purpose }))?;
             let become_program = || {
                 fd::replace(io::stdin(), &theirs)?;
-                self.prepare_child(is_manager, output)?;
+                self.prepare_child(is_template, output)?;
                 let arguments = match &engine {
                     Some(objects) => {
                         preload::arrange(objects.each_ref().map(|object| object.as_fd()))?;
@@ -131,12 +133,12 @@ impl Launcher {
         spawn().context(|| format!("cannot start {}", path.display()))
     }
 
-    fn prepare_child(&self, is_manager: bool, output: Option<BorrowedFd>) -> io::Result<()> {
+    fn prepare_child(&self, is_template: bool, output: Option<BorrowedFd>) -> io::Result<()> {
         if let Some(output) = output {
             fd::replace(io::stdout(), output)?;
             fd::replace(io::stderr(), output)?;
         }
-        if is_manager {
+        if is_template {
             // Without a controlling terminal a tenant can neither type into root's nor be hit by its Ctrl-C.
             nix::unistd::setsid()?;
             fd::keep_across_exec(&self.reserved_fd)?;
@@ -148,30 +150,37 @@ impl Launcher {
         Ok(())
     }
 
-    pub fn start_manager(
+    pub fn start_template(
         &mut self,
-        mut spec: ManagerSpec,
-        output: Option<BorrowedFd>,
+        binary: Option<&PhpBinary>,
+        output: BorrowedFd,
     ) -> Result<(i32, ToManager), String> {
-        spec.listener_number = ready_set::AVAILABLE.then(|| self.reserved_fd.as_raw_fd());
-        let binary = spec.key.binary().cloned();
-        self.start(binary.as_ref(), Purpose::Manage(Box::new(spec)), output)
+        let listener_number = ready_set::AVAILABLE.then(|| self.reserved_fd.as_raw_fd());
+        self.start(binary, Purpose::Template { listener_number }, Some(output))
     }
 
     /// Starts a pool's PHP and ends it again. What PHP has to say goes to stderr.
-    pub fn try_start_up(&mut self, pool: &Pool) -> Result<(), StartError> {
+    pub fn try_start_up(&mut self, pool: &Pool) -> Result<(), String> {
         let mut spec = ManagerSpec::new(TenantKey::of(pool));
         spec.add_pool(pool);
-        let (pid, channel) = self.start_manager(spec, Some(io::stderr().as_fd())).map_err(StartError::Php)?;
-        let report = channel.into_blocking().receive();
-        let reason = match (report, process::wait(pid)) {
-            (Ok(ManagerReport::Ready(_)), _) => return Ok(()),
-            (_, Some(status)) if status.success() => preload::LEFT_OUT.into(),
-            (_, status) => {
-                format!("PHP failed to start, and exited {}", status.map(process::describe_exit).unwrap_or_default())
-            }
-        };
-        Err(StartError::Php(format!("[pool {}] {reason}", pool.name)))
+        let (pid, template) = self.start_template(spec.key.binary(), io::stderr().as_fd())?;
+        let template = template.into_blocking();
+        let outcome = try_manager(&template, spec);
+        // A manager that was born has lost its channel by now, so it exits in any case.
+        let mut reports = std::iter::from_fn(|| outcome.and_then(|_| template.receive().ok()));
+        let of_manager = reports.find_map(|report| match report {
+            ManagerReport::Exited { status, .. } => Some(ExitStatus::from_raw(status)),
+            _ => None,
+        });
+        drop(template);
+        match of_manager.or(process::wait(pid)) {
+            _ if outcome == Some(true) => Ok(()),
+            Some(status) if status.success() => Err(preload::LEFT_OUT.into()),
+            status => Err(format!(
+                "PHP failed to start, and exited {}",
+                status.map(process::describe_exit).unwrap_or_default()
+            )),
+        }
     }
 
     /// Has PHP print something about itself, and gives its exit code.
@@ -188,4 +197,14 @@ impl Launcher {
     pub fn php_names(&mut self) -> Lookups<'_> {
         Lookups::new(self, None)
     }
+}
+
+/// Says whether a manager for `spec` becomes ready. `None` if the template forks none.
+fn try_manager(template: &ToManager, spec: ManagerSpec) -> Option<bool> {
+    let ((channel, theirs), output) = (ToManager::pair().ok()?, Attachment::copy_of(io::stderr()).ok()?);
+    template.send(&ManagerOrder::Fork(NewManager { channel: theirs.into(), output })).ok()?;
+    let channel = channel.into_blocking();
+    channel.receive().ok()?;
+    let _ = channel.send(&ManagerOrder::Manage(spec.into()));
+    Some(matches!(channel.receive(), Ok(ManagerReport::Ready(_))))
 }

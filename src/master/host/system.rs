@@ -18,7 +18,7 @@ use crate::config::{Address, Global, Limits, PhpBinary};
 use crate::master::ids::Token;
 use crate::master::poller::Poller;
 use crate::protocol::handover::{self, Handover, ToSuccessor};
-use crate::protocol::{Channel, ManagerSpec, ToManager};
+use crate::protocol::{Channel, ToManager};
 use crate::rights;
 use crate::sys::child::Process;
 use crate::sys::process::{self, Program};
@@ -116,6 +116,10 @@ impl Host for System {
         std::thread::available_parallelism().map_or(1, Into::into)
     }
 
+    fn memory(&self) -> Option<u64> {
+        sys::memory::total()
+    }
+
     fn oom_kills(&self) -> u64 {
         sys::memory::oom_kills().unwrap_or(0)
     }
@@ -154,9 +158,13 @@ impl Host for System {
         self.launcher.hold(binary)
     }
 
-    fn start_manager(&mut self, spec: ManagerSpec, output: BorrowedFd) -> Result<(Process, ToManager), String> {
-        let (pid, channel) = self.launcher.start_manager(spec, Some(output))?;
-        Ok((Process::hold(pid).context(|| "cannot start a manager".into())?, channel))
+    fn start_template(
+        &mut self,
+        binary: Option<&PhpBinary>,
+        output: BorrowedFd,
+    ) -> Result<(Process, ToManager), String> {
+        let (pid, channel) = self.launcher.start_template(binary, output)?;
+        Ok((Process::hold(pid).context(|| "cannot start a template".into())?, channel))
     }
 
     fn start_loader(&mut self, loading: Loading) -> io::Result<(Process, PipeReader)> {

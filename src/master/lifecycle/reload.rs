@@ -183,7 +183,7 @@ impl Reloads {
 
 fn begin(scope: &Scope, in_force: &InForce, ctx: &mut Ctx) -> Step {
     let (path, program) = (in_force.invocation.options.path.display(), in_force.invocation.program.display());
-    let reading = Some(Loading::Config { with_ini_digests: *scope == Scope::Changed });
+    let reading = Some(Loading::Config { with_ini_digests: matches!(scope, Scope::Changed | Scope::Pool(_)) });
     let (what, loading) = match scope {
         Scope::Start | Scope::All => (format!("every pool, from {path}"), reading),
         Scope::Changed => (format!("changed pools, from {path}"), reading),

@@ -1,5 +1,6 @@
 //! A configuration on trial. All that can fail is done beside the running one, which changes only at the commit.
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::os::fd::{AsFd, AsRawFd};
 use std::rc::Rc;
@@ -8,7 +9,7 @@ use std::time::Duration;
 use super::in_force::{InForce, Services};
 use super::refill;
 use super::scope::{self, Changes, Scope};
-use crate::config::{self, Address, Config, Kind, Level, Mode, PhpBinary};
+use crate::config::{self, Address, CacheLimit, Config, Kind, Level, Mode, PhpBinary};
 use crate::log::Log;
 use crate::master::ctx::Ctx;
 use crate::master::fleet::{Fleet, Pools};
@@ -17,7 +18,7 @@ use crate::master::host::inheritance::Journals;
 use crate::master::host::limits::{self, ProcessLimits};
 use crate::master::host::listener::{Listener, Terms};
 use crate::master::host::pid_file::PidFile;
-use crate::master::ids::{PoolId, Port, Service, TenantId};
+use crate::master::ids::{PoolId, Port, Service, TemplateId, TenantId};
 use crate::master::pool::{Cause, Child, Closing, Pool, Worker};
 use crate::master::tenant::{Input, Runtime, Tenant, Tenure};
 use crate::protocol::{PhpFacts, TenantKey};
@@ -33,6 +34,9 @@ pub struct Trial {
     /// One for each pool of the configuration.
     plans: Vec<Plan>,
     tenants: HashMap<TenantKey, Rc<Runtime>>,
+    templates: HashMap<Option<PhpBinary>, TemplateId>,
+    /// Whether templates in force may serve its tenants too.
+    shares_templates: bool,
     unstarted: Vec<Launch>,
     starting: Vec<Launch>,
     /// By [`TenantKey::start_up`], for the tenants that stay asleep.
@@ -79,6 +83,8 @@ impl Trial {
             config,
             plans: Vec::new(),
             tenants: HashMap::new(),
+            templates: HashMap::new(),
+            shares_templates: false,
             unstarted: Vec::new(),
             starting: Vec::new(),
             facts: HashMap::new(),
@@ -103,6 +109,7 @@ impl Trial {
         ctx.budget.descriptor_limit = ctx.host.set_limits(&config.global)?;
         self.error_log = Some(in_force.invocation.open_error_log(&mut ctx.logs, &config.global)?);
 
+        self.adopt_templates(scope, ini_digests, &old_config, fleet);
         let keys: Vec<_> = config.pools.iter().map(TenantKey::of).collect();
         let has_old_ini = |pool: &config::Pool| {
             let in_use = fleet.pools.named(&pool.name).and_then(|id| fleet.pools.get(id));
@@ -138,6 +145,23 @@ impl Trial {
             |path: &&std::path::PathBuf| in_force.pid_file.as_ref().is_none_or(|file| file.path != **path);
         self.pid_file = config.global.pid.as_ref().filter(is_new_file).map(|path| PidFile::create(path)).transpose()?;
         self.listen_for_services(in_force, ctx)
+    }
+
+    /// A template for each reload of one pool would cost more than it saves. A renewal reads nothing, not even php.ini.
+    fn adopt_templates(&mut self, scope: &Scope, ini_digests: &HashMap<PhpBinary, u64>, old: &Config, fleet: &Fleet) {
+        // A template passes on the master's limits and priority.
+        let inherits = |global: &config::Global| (global.limits, global.priority);
+        let is_partial = matches!(scope, Scope::Changed | Scope::Pool(_) | Scope::Renew(_));
+        self.shares_templates = is_partial && inherits(&old.global) == inherits(&self.config.global);
+        if let Scope::Renew(name) = scope {
+            let pool = fleet.pools.named(name).and_then(|id| fleet.pools.get(id));
+            let template = pool.and_then(|pool| fleet.templates.get(fleet.tenants.get(pool.tenant())?.template));
+            self.templates.extend(template.map(|template| (template.binary.clone(), template.id)));
+        } else if self.shares_templates {
+            let wanted = ini_digests.iter().map(|(binary, &digest)| (Some(binary), digest)).chain([(None, 0)]);
+            let found = wanted.filter_map(|(it, digest)| Some((it.cloned(), fleet.templates.equal_to(it, digest)?)));
+            self.templates.extend(found);
+        }
     }
 
     pub fn keeps(&self, pool: &str) -> bool {
@@ -201,14 +225,24 @@ impl Trial {
         ctx: &mut Ctx,
     ) -> Result<Rc<Generation>, String> {
         let logs = PoolLogs::open(pool, &mut ctx.logs)?;
-        let php = key.binary().map(|binary| ctx.host.hold_php(binary)).transpose();
-        let php = php.map_err(|reason| format!("[pool {}] {reason}", pool.name))?;
-        let runtime = self.tenants.entry(key.clone()).or_insert_with(|| fleet.add_tenant(key.clone(), ctx.now)).clone();
+        let runtime = self.tenant_for(key, fleet, ctx).map_err(|reason| format!("[pool {}] {reason}", pool.name))?;
         if let Some(tenant) = fleet.tenants.get_mut(runtime.tenant) {
             tenant.spec.add_pool(pool);
-            tenant.php = php;
         }
         Ok(Rc::new(Generation::new(pool.clone(), &self.config.global, runtime, logs, ctx)))
+    }
+
+    fn tenant_for(&mut self, key: &TenantKey, fleet: &mut Fleet, ctx: &mut Ctx) -> Result<Rc<Runtime>, String> {
+        if let Some(runtime) = self.tenants.get(key) {
+            return Ok(runtime.clone());
+        }
+        let template = match self.templates.entry(key.binary().cloned()) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(free) => *free.insert(fleet.templates.add(key.binary(), ctx)?),
+        };
+        let runtime = fleet.add_tenant(key.clone(), template, ctx.now).ok_or("its template has gone")?;
+        self.tenants.insert(key.clone(), runtime.clone());
+        Ok(runtime)
     }
 
     /// Each new generation, with the pool that it is for if that is in force.
@@ -304,6 +338,11 @@ impl Trial {
         in_force.services = std::mem::take(&mut self.services);
         in_force.listeners.take_ownership();
         (ctx.budget.process_max, fleet.emergency_restart) = (global.process_max, global.emergency_restart);
+        ctx.budget.cache_memory = match global.cache_max_memory {
+            CacheLimit::QuarterOfMemory => ctx.host.memory().map(|bytes| bytes / 4),
+            CacheLimit::Bytes(bytes) => Some(bytes),
+            CacheLimit::Off => None,
+        };
         for note in &self.notes {
             ctx.logs.say(Level::Notice, note);
         }
@@ -361,6 +400,9 @@ impl Trial {
     }
 
     fn commit_tenants(&self, fleet: &mut Fleet) {
+        if !self.shares_templates {
+            fleet.templates.outdate_all_but(|id| self.templates.values().any(|&ours| ours == id));
+        }
         for (key, runtime) in &self.tenants {
             if let Some(facts) = key.start_up().and_then(|start_up| self.facts.get(&start_up)) {
                 runtime.facts.replace(facts.clone());

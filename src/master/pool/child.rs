@@ -1,11 +1,13 @@
 //! A worker's process and the ways to it: its channel, its scoreboard, its output and signals.
 
+use std::cell::Cell;
 use std::io;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use super::scaling;
+use crate::config::Kind;
 use crate::log::Logs;
 use crate::log::line::{Origin, Stream};
 use crate::master::budget::Lease;
@@ -39,6 +41,7 @@ pub struct Child {
     pub is_refill: bool,
     /// One for each of `STREAMS`, if they are captured.
     outputs: Vec<Output>,
+    cpu_time: Cell<Duration>,
     _lease: Option<Lease>,
 }
 
@@ -91,12 +94,27 @@ impl Child {
             process: None,
             outputs,
             is_refill,
+            cpu_time: Cell::default(),
             _lease,
         })
     }
 
     pub fn pid(&self) -> i32 {
         self.process.map_or(0, |process| process.pid)
+    }
+
+    /// As it was last read. It includes subprocesses, and never goes back.
+    pub fn cpu_time(&self) -> Duration {
+        self.cpu_time.get()
+    }
+
+    pub fn read_cpu_time(&self) {
+        let Some((process, own)) = self.process.and_then(|process| Some((process, process.cpu_time()?))) else {
+            return;
+        };
+        let has_program = matches!(self.generation.config.kind, Kind::Fastcgi { .. });
+        let of_program = if has_program { process.cpu_time_of_children() } else { Duration::ZERO };
+        self.cpu_time.update(|earlier| earlier.max(own + of_program));
     }
 
     /// Nothing is read before the pid is known, since log lines name it.

@@ -450,6 +450,11 @@ impl Pool {
         }
     }
 
+    /// What a worker's exit has shown beyond its last reading.
+    pub fn count_cpu(&mut self, time: Duration) {
+        self.stats.count_cpu(time);
+    }
+
     pub fn retire(&mut self, id: WorkerId, reason: ExitReason, ctx: &mut Ctx) {
         if let Some(worker) = self.workers.get_mut(id) {
             worker.retire(reason, self.rules.config().pm.drain_timeout, ctx);

@@ -25,6 +25,8 @@ const NOTABLE_WAIT: Duration = Duration::from_millis(250);
 /// What the scoreboards of the living workers do not hold.
 pub struct Stats {
     pub slow_requests: u64,
+    /// Of the workers that have gone.
+    cpu_time: Duration,
     /// It is worked out once, since readers take a change in it for a restart.
     started: SystemTime,
     accepted: u64,
@@ -42,17 +44,18 @@ pub struct Stats {
     window: Window,
 }
 
-/// Reading a worker's memory takes three system calls, so only those who show it ask for it.
+/// Reading a worker's memory and CPU time takes system calls, so only those who show them ask for them.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Detail {
     Basic,
-    WithMemory,
+    Full,
 }
 
 impl Stats {
     pub fn new(now: Moment) -> Self {
         Self {
             slow_requests: 0,
+            cpu_time: Duration::ZERO,
             started: now.wall_time(),
             accepted: 0,
             max_queue: 0,
@@ -71,6 +74,10 @@ impl Stats {
     /// For a request that no worker has begun.
     pub fn count_accepted(&mut self) {
         self.accepted = self.accepted.saturating_add(1);
+    }
+
+    pub fn count_cpu(&mut self, time: Duration) {
+        self.cpu_time = self.cpu_time.saturating_add(time);
     }
 
     /// Counts a request that no worker has counted, and writes its line in the access log.
@@ -129,6 +136,7 @@ impl Stats {
     pub fn note_exit(&mut self, worker: &Worker, now: Moment) {
         let scoreboard = &worker.child.scoreboard;
         scoreboard.add_to(&mut self.totals);
+        self.count_cpu(worker.child.cpu_time());
         self.accepted = self.accepted.saturating_add(worker.requests());
         self.peak_memory = self.peak_memory.max(scoreboard.peak_memory.load(Relaxed));
         self.last_finish = self.last_finish.max(Moment(scoreboard.ended.load(Relaxed)).min(now));
@@ -147,7 +155,12 @@ impl Stats {
     pub fn snapshot(&self, generation: &Generation, workers: &Workers, detail: Detail, now: Moment) -> PoolSnapshot {
         let (config, taken) = (&generation.config, SystemTime::now());
         let (mut totals, mut accepted, mut peak_memory) = (self.totals, self.accepted, self.peak_memory);
+        let mut cpu_time = self.cpu_time;
         for worker in workers.iter() {
+            if detail == Detail::Full {
+                worker.child.read_cpu_time();
+            }
+            cpu_time = cpu_time.saturating_add(worker.child.cpu_time());
             worker.child.scoreboard.add_to(&mut totals);
             accepted = accepted.saturating_add(worker.requests());
             peak_memory = peak_memory.max(worker.child.scoreboard.peak_memory.load(Relaxed));
@@ -171,6 +184,7 @@ impl Stats {
             limit_reached: self.limit_reached,
             slow_requests: self.slow_requests,
             memory_peak: (generation.runtime.facts.borrow().version_id >= MEMORY_PEAK_SINCE).then_some(peak_memory),
+            cpu_time,
             wedged: None,
             totals,
             exits: self.exits,
@@ -209,6 +223,6 @@ fn snapshot_of(worker: &Worker, detail: Detail, now: Moment, wall_now: SystemTim
         shown_script: scoreboard.script.shown(),
         last_cpu_percent: if is_idle && !duration.is_zero() { 100.0 * cpu.div_duration_f64(duration) } else { 0.0 },
         last_memory: if is_idle { scoreboard.last_memory.load(Relaxed) } else { 0 },
-        private_memory: (detail == Detail::WithMemory).then(read_memory).flatten().unwrap_or(0),
+        private_memory: (detail == Detail::Full).then(read_memory).flatten().unwrap_or(0),
     }
 }

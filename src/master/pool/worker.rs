@@ -453,10 +453,19 @@ impl Worker {
             (true, Life::Killed { .. }) => Expectation::Any,
             (true, _) => Expectation::Exit,
         };
-        let (pid, Child { id, generation, owner, born, .. }) = (self.child.pid(), self.child);
-        let (name, tenant) = (format!("[pool {}] child {pid}", generation.config.name), generation.runtime.tenant);
-        let was_killed = matches!(self.life, Life::Killed { .. });
-        let departed = Departed { pid, name, tenant, owner: Some(owner), born, left: ctx.now, expectation, was_killed };
+        let (pid, cpu_counted) = (self.child.pid(), self.child.cpu_time());
+        let Child { id, generation, owner, born, .. } = self.child;
+        let departed = Departed {
+            pid,
+            name: format!("[pool {}] child {pid}", generation.config.name),
+            tenant: generation.runtime.tenant,
+            owner: Some(owner),
+            born,
+            left: ctx.now,
+            expectation,
+            was_killed: matches!(self.life, Life::Killed { .. }),
+            cpu_counted,
+        };
         ctx.events.extend([Event::ForgetTasks(id), Event::Departed(departed)]);
     }
 }

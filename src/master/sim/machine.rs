@@ -18,7 +18,7 @@ use crate::master::host::{Bequest, Host, Loading, Target};
 use crate::master::ids::Token;
 use crate::master::poller::Poller;
 use crate::protocol::handover::{ToPredecessor, ToSuccessor};
-use crate::protocol::{ManagerLink, ManagerSpec, ToManager};
+use crate::protocol::{ManagerLink, ToManager};
 use crate::sys::child::Process;
 use crate::sys::process::Program;
 use crate::sys::signal::Signal;
@@ -27,7 +27,9 @@ use crate::sys::time::Moment;
 pub const MASTER_PID: i32 = 1;
 
 pub enum Call {
-    StartManager(i32, Box<ManagerSpec>, ManagerLink),
+    StartTemplate(i32, ManagerLink),
+    /// This one comes from a template.
+    StartManager(i32, ManagerLink),
     StartLoader(i32, Loading, PipeWriter),
     Upgrade(ToPredecessor, Vec<Rc<Listener>>),
     Signal(i32, Signal),
@@ -125,6 +127,10 @@ impl Host for PretendHost {
         2
     }
 
+    fn memory(&self) -> Option<u64> {
+        Some(1 << 30)
+    }
+
     fn oom_kills(&self) -> u64 {
         0
     }
@@ -150,9 +156,9 @@ impl Host for PretendHost {
         Program::open("/dev/null".into()).map(Rc::new)
     }
 
-    fn start_manager(&mut self, spec: ManagerSpec, _: BorrowedFd) -> Result<(Process, ToManager), String> {
+    fn start_template(&mut self, _: Option<&PhpBinary>, _: BorrowedFd) -> Result<(Process, ToManager), String> {
         let (channel, link) = ToManager::pair().unwrap();
-        Ok((self.start(|pid| Call::StartManager(pid, spec.into(), ManagerLink::nonblocking(link))), channel))
+        Ok((self.start(|pid| Call::StartTemplate(pid, ManagerLink::nonblocking(link))), channel))
     }
 
     fn start_loader(&mut self, loading: Loading) -> io::Result<(Process, PipeReader)> {

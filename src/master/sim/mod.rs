@@ -9,6 +9,7 @@ mod machine;
 mod manager;
 mod plan;
 mod successor;
+mod template;
 mod worker;
 mod world;
 

@@ -42,6 +42,7 @@ pub enum Mishap {
     /// For the next worker to take an event from a ready set, before it acts on that.
     WokenWorker(Harm),
     Manager(Harm),
+    Template(Harm),
     Lie,
     Reload {
         config: Box<Config>,
@@ -142,12 +143,13 @@ fn random_mishap(rng: &mut Rng, process_max: Option<usize>) -> Mishap {
     let harm = if rng.bool() { Harm::Kill } else { pause };
     let flaw =
         rng.choice([None, None, None, Some(Flaw::Mistake), Some(Flaw::ManagersFail), Some(Flaw::WorkersFail)]).unwrap();
-    match rng.u32(..12) {
+    match rng.u32(..13) {
         0..2 => Mishap::Worker(harm),
         2..4 => Mishap::WokenWorker(harm),
         4 => Mishap::Manager(harm),
         5..8 => Mishap::Lie,
         8..11 => Mishap::Reload { config: random_config(rng, process_max).into(), flaw },
+        11 => Mishap::Template(harm),
         _ => Mishap::FailedUpgrade,
     }
 }

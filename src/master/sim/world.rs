@@ -14,6 +14,7 @@ use super::machine::{Call, Machine, PretendHost, Step};
 use super::manager::Manager;
 use super::plan::{Ending, Flaw, Harm, MOST_CHILDREN, Mishap, Plan, ROGUE};
 use super::successor::Successor;
+use super::template::Template;
 use super::worker::{Scene, Worker};
 use crate::config::{Config, Dispatch, Level, LogTarget};
 use crate::log::Logs;
@@ -55,6 +56,7 @@ pub struct World {
     plan: Plan,
     ledger: Ledger,
     clients: Vec<Client>,
+    templates: Vec<Template>,
     managers: Vec<Manager>,
     workers: Vec<Worker>,
     successor: Option<Successor>,
@@ -93,6 +95,7 @@ impl World {
             plan,
             ledger,
             clients,
+            templates: Vec::new(),
             managers,
             workers,
             successor,
@@ -192,9 +195,11 @@ impl World {
         let flaw = self.flaw.filter(|_| self.master.reloads.services_on_trial().is_some());
         for call in calls {
             match call {
-                Call::StartManager(pid, spec, link) => {
+                Call::StartTemplate(pid, link) => {
+                    self.templates.push(Template::new(pid, link, now + Duration::from_millis(self.plan.rng.u64(..10))));
+                }
+                Call::StartManager(pid, link) => {
                     let mut manager = Manager::new(pid, link, now, &mut self.plan.rng);
-                    manager.is_rogue = spec.pools.iter().any(|name| name == ROGUE);
                     (manager.fails, manager.workers_fail) =
                         (flaw == Some(Flaw::ManagersFail), flaw == Some(Flaw::WorkersFail));
                     self.managers.push(manager);
@@ -226,13 +231,14 @@ impl World {
     }
 
     fn end_process(&mut self, pid: i32, status: i32) {
+        let templates = self.templates.extract_if(.., |template| template.pid == pid).count();
         let managers = self.managers.extract_if(.., |manager| manager.pid == pid).count();
         let workers = self.workers.extract_if(.., |worker| worker.pid == pid).map(|worker| {
             let is_with_cause = worker.running().is_none_or(|number| self.ledger.is_excused(number));
             assert!(is_with_cause || worker.pool.listen.is_none(), "worker {pid} was killed amid a request");
             worker.die();
         });
-        if managers + workers.count() > 0 {
+        if templates + managers + workers.count() > 0 {
             self.machine.borrow_mut().exit(pid, status);
         }
     }
@@ -241,7 +247,8 @@ impl World {
         let step = |manager: &mut Manager| {
             (manager.pid, manager.step(&mut self.workers, &mut self.machine.borrow_mut(), &mut self.plan.rng))
         };
-        let steps: Vec<_> = self.managers.iter_mut().map(step).collect();
+        let mut steps: Vec<_> = self.managers.iter_mut().map(step).collect();
+        steps.extend(self.templates.iter_mut().map(|it| (it.pid, it.step(&mut self.machine.borrow_mut()))));
         let of_successor = self.successor.as_mut().map(|it| it.step(self.machine.borrow().now, &mut self.ledger));
         self.successor.take_if(|_| matches!(of_successor, Some(Step::Ended(_))));
         combine([self.conclude(steps), of_successor.unwrap_or(Step::Waits(None))])
@@ -303,6 +310,11 @@ impl World {
                 (Some(&mut Manager { pid, .. }), Harm::Kill) => self.end_process(pid, libc::SIGKILL),
                 (None, _) => {}
             },
+            Mishap::Template(harm) => match (rng.choice(&mut self.templates), harm) {
+                (Some(template), Harm::Pause(time)) => template.paused_until = now + time,
+                (Some(&mut Template { pid, .. }), Harm::Kill) => self.end_process(pid, libc::SIGKILL),
+                (None, _) => {}
+            },
             Mishap::Lie => {
                 self.workers.iter().filter(|worker| worker.pool.name == ROGUE).for_each(|worker| worker.lie(rng));
                 self.managers.iter().filter(|manager| manager.is_rogue).take(rng.usize(..2)).for_each(|it| it.lie(rng));
@@ -333,14 +345,17 @@ impl World {
         }
         self.run_until("the master ends", None, |world| !world.has_master());
         let tallies = [&self.master.ctx.budget.descriptors, &self.master.ctx.budget.workers].map(Clone::clone);
-        let Self { master, machine, _bell: bell, mut managers, workers, .. } = self;
+        let Self { master, machine, _bell: bell, mut templates, mut managers, workers, .. } = self;
         master.finish(&mut Inheritance::default());
         drop(bell);
         for call in &machine.borrow().calls {
-            managers.retain(|manager| !matches!(call, Call::Signal(pid, Signal::SIGKILL) if *pid == manager.pid));
+            let Call::Signal(pid, Signal::SIGKILL) = *call else { continue };
+            templates.retain(|template| template.pid != pid);
+            managers.retain(|manager| manager.pid != pid);
         }
         assert_eq!(tallies.map(|tally| tally.count()), [0, 0], "descriptors or workers are still counted");
-        assert!(managers.is_empty(), "a manager outlives the master");
+        assert!(templates.is_empty(), "a template outlives the master");
+        assert!(!managers.iter().any(Manager::needs_killing), "a manager outlives the master");
         assert!(workers.iter().all(Worker::is_unadmitted), "a worker outlives the master");
     }
 
@@ -400,6 +415,8 @@ impl World {
         let managed =
             |manager: &Manager| fleet.tenants.values().any(|tenant| tenant.manager_pid() == Some(manager.pid));
         assert!(self.managers.iter().all(managed), "a manager outlives its tenant");
+        let used: HashSet<_> = fleet.tenants.values().map(|tenant| tenant.template).collect();
+        assert!(self.templates.len() <= used.len(), "a template outlives its tenants");
     }
 }
 

@@ -2,20 +2,19 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use crate::config::Level;
-use crate::log::Logs;
+use super::template::Template;
+use super::transcript::Transcript;
 use crate::log::line::Stream;
-use crate::log::line::escape::Escape;
+use crate::master::budget::Lease;
 use crate::master::ctx::Ctx;
 use crate::master::event::{Departed, Event, Expectation};
 use crate::master::host::Target;
 use crate::master::ids::{Owner, Source, TenantId, Token};
-use crate::master::output::Output;
 use crate::master::poller::Watched;
-use crate::protocol::{ManagerOrder, ManagerReport, ManagerSpec, NoMessage, Spawn, ToManager, WorkerId};
+use crate::protocol::{ManagerOrder, ManagerReport, ManagerSpec, NewManager, NoMessage, Spawn, ToManager, WorkerId};
 use crate::sys::Context;
 use crate::sys::child::Process;
 use crate::sys::signal::Signal;
@@ -24,29 +23,43 @@ use crate::sys::time::Moment;
 const FORK_TIME: Duration = Duration::from_secs(5);
 /// Bounds the descriptors in flight to one manager, and how long another pool's fork can have to wait.
 const MAX_FORKING: usize = 16;
-const MAX_LAST_WORDS: usize = 8;
 
 pub struct Manager {
-    pub process: Process,
     pub born: Moment,
+    /// What it and its caches hold, in bytes, as it last said.
+    pub weight: u64,
+    body: Body,
     channel: Watched<ToManager>,
-    output: Output,
+    transcript: Transcript,
     forking: VecDeque<(Owner, WorkerId)>,
     last_fork: Moment,
-    last_words: VecDeque<String>,
+}
+
+enum Body {
+    /// Its template has yet to fork it.
+    Ordered(#[expect(dead_code, reason = "holding it is what counts")] Lease),
+    Forked(Process),
 }
 
 impl Manager {
-    pub fn start(tenant: TenantId, spec: ManagerSpec, ctx: &mut Ctx) -> Result<Self, String> {
+    pub fn start(tenant: TenantId, label: &str, template: &mut Template, ctx: &mut Ctx) -> Result<Self, String> {
         let (cannot, token) = (|| "cannot start a manager".to_owned(), |source| Token::Tenant(tenant, source));
-        let output_token = token(Source::Output(Stream::Stderr));
-        let (mut output, writer) = Output::new(&ctx.poller, output_token).context(cannot)?;
-        output.report_to(output_token).context(cannot)?;
-        let (process, channel) = ctx.host.start_manager(spec, writer.as_fd())?;
-        // Closing the channel on an error ends the process.
+        let (transcript, writer) = Transcript::new(token(Source::Output(Stream::Stderr)), ctx).context(cannot)?;
+        let (channel, theirs) = ToManager::pair().context(cannot)?;
         let channel = ctx.poller.add_for_input(channel, token(Source::Channel)).context(cannot)?;
-        let (forking, last_words) = (VecDeque::new(), VecDeque::new());
-        Ok(Self { process, born: ctx.now, channel, output, forking, last_fork: ctx.now, last_words })
+        let ends = NewManager { channel: theirs.into(), output: OwnedFd::from(writer).into() };
+        let body = Body::Ordered(template.order_fork(ends, label, ctx)?);
+        Ok(Self { born: ctx.now, weight: 0, body, channel, transcript, forking: VecDeque::new(), last_fork: ctx.now })
+    }
+
+    pub fn process(&self) -> Option<Process> {
+        if let Body::Forked(process) = self.body { Some(process) } else { None }
+    }
+
+    /// Only now is it told its tenant, so one that cannot be signalled yet ends by itself when its channel does.
+    pub fn on_born(&mut self, process: Process, spec: &ManagerSpec) -> io::Result<()> {
+        self.body = Body::Forked(process);
+        self.channel.send(&ManagerOrder::Manage(spec.clone().into()))
     }
 
     pub fn receive(&self) -> Result<ManagerReport, NoMessage> {
@@ -78,30 +91,25 @@ impl Manager {
     }
 
     pub fn read_output(&mut self, label: &str, ctx: &mut Ctx) {
-        self.output.read(&mut ctx.scratch, &mut |line| log_line(line, label, &mut self.last_words, &mut ctx.logs));
+        self.transcript.read(label, ctx);
     }
 
     /// Kills it, and gives the last lines that it printed.
-    pub fn end(mut self, tenant: TenantId, label: &str, expectation: Expectation, ctx: &mut Ctx) -> Vec<String> {
-        ctx.host.signal(self.process, Target::Process, Signal::SIGKILL);
-        self.output.close(&mut ctx.scratch, &mut |line| log_line(line, label, &mut self.last_words, &mut ctx.logs));
-        let (pid, born, left) = (self.process.pid, self.born, ctx.now);
-        let name = format!("{label} manager {pid}");
-        let was_killed = expectation == Expectation::Any;
-        let departed = Departed { pid, name, tenant, owner: None, born, left, expectation, was_killed };
-        ctx.events.push_back(Event::Departed(departed));
-        self.last_words.into()
+    pub fn end(self, tenant: TenantId, label: &str, expectation: Expectation, ctx: &mut Ctx) -> Vec<String> {
+        if let Some(process @ Process { pid, .. }) = self.process() {
+            ctx.host.signal(process, Target::Process, Signal::SIGKILL);
+            ctx.events.push_back(Event::Departed(Departed {
+                pid,
+                name: format!("{label} manager {pid}"),
+                tenant,
+                owner: None,
+                born: self.born,
+                left: ctx.now,
+                expectation,
+                was_killed: expectation == Expectation::Any,
+                cpu_counted: Duration::ZERO,
+            }));
+        }
+        self.transcript.close(label, ctx)
     }
-}
-
-fn log_line(line: &[u8], label: &str, last_words: &mut VecDeque<String>, logs: &mut Logs) {
-    if line.trim_ascii().is_empty() {
-        return;
-    }
-    let text = String::from_utf8_lossy(line).into_owned();
-    logs.say(Level::Warning, format!("{label} {text}"));
-    if last_words.len() == MAX_LAST_WORDS {
-        last_words.pop_front();
-    }
-    last_words.push_back(Escape::Text.apply(&text));
 }

@@ -3,6 +3,8 @@
 mod manager;
 pub mod opcache;
 mod runtime;
+mod template;
+mod transcript;
 
 use std::collections::VecDeque;
 use std::io;
@@ -13,24 +15,26 @@ use std::time::Duration;
 
 use self::manager::Manager;
 pub use self::runtime::Runtime;
+pub use self::template::Template;
 use super::backoff::{Backoff, INFANCY};
+use super::budget::Lease;
 use super::ctx::{Ctx, MESSAGES_PER_TURN};
 use super::event::Expectation;
-use super::ids::{Owner, PoolId, Source, TenantId};
-use crate::protocol::{ManagerReport, ManagerSpec, NoMessage, Spawn, TenantKey, WorkerId, preload};
+use super::ids::{Owner, PoolId, Source, TemplateId, TenantId};
+use crate::protocol::{ManagerReport, ManagerSpec, NoMessage, Spawn, TenantKey, WorkerId};
 use crate::sys::child::Process;
-use crate::sys::process::Program;
 use crate::sys::time::Moment;
 use crate::sys::{self, Context};
 
 /// For PHP's start, preloading included.
 const START_TIME: Duration = Duration::from_secs(120);
+/// How soon a busy template may take another order.
+const TEMPLATE_PAUSE: Duration = Duration::from_millis(5);
 
 pub struct Tenant {
     pub runtime: Rc<Runtime>,
     pub spec: ManagerSpec,
-    /// PHP's executable, kept open so that an update reaches the tenant only through a reload.
-    pub php: Option<Rc<Program>>,
+    pub template: TemplateId,
     pub tenure: Tenure,
     /// When its manager became ready, or a worker last went.
     pub last_used: Moment,
@@ -39,6 +43,7 @@ pub struct Tenant {
     /// The pools that wait to order a fork. Each gets one in turn.
     line: VecDeque<PoolId>,
     turn: Option<PoolId>,
+    _template: Lease,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -49,6 +54,7 @@ pub enum Tenure {
 
 enum State {
     Asleep,
+    AwaitingTemplate { next_try: Moment },
     Starting { manager: Manager, until: Moment },
     Ready { manager: Manager },
 }
@@ -70,6 +76,7 @@ pub enum News {
     Exited {
         pid: i32,
         status: ExitStatus,
+        cpu: Duration,
     },
     FilesChanged,
     /// The manager is lost, or could not start. Its workers serve on until a new manager's are ready.
@@ -80,18 +87,19 @@ pub enum News {
 }
 
 impl Tenant {
-    pub fn new(id: TenantId, key: TenantKey, now: Moment) -> Self {
+    pub fn new(id: TenantId, key: TenantKey, template: &Template, now: Moment) -> Self {
         let (facts, opcache, is_refilled) = Default::default();
         Self {
             runtime: Rc::new(Runtime { tenant: id, facts, opcache, is_refilled }),
             spec: ManagerSpec::new(key),
-            php: None,
+            template: template.id,
             tenure: Tenure::OnTrial { files_changed: false },
             last_used: now,
             state: State::Asleep,
             backoff: Backoff::default(),
             line: VecDeque::new(),
             turn: None,
+            _template: template.users.lease(),
         }
     }
 
@@ -108,40 +116,55 @@ impl Tenant {
         Rc::strong_count(&self.runtime) == 1
     }
 
-    pub fn manager_pid(&self) -> Option<i32> {
+    fn manager(&self) -> Option<&Manager> {
         match &self.state {
-            State::Asleep => None,
-            State::Starting { manager, .. } | State::Ready { manager } => Some(manager.process.pid),
+            State::Asleep | State::AwaitingTemplate { .. } => None,
+            State::Starting { manager, .. } | State::Ready { manager } => Some(manager),
         }
+    }
+
+    pub fn manager_pid(&self) -> Option<i32> {
+        Some(self.manager()?.process()?.pid)
+    }
+
+    /// What its manager and caches hold, in bytes.
+    pub fn weight(&self) -> u64 {
+        self.manager().map_or(0, |manager| manager.weight)
     }
 
     pub fn deadline(&self, now: Moment) -> Option<Moment> {
         match &self.state {
             State::Asleep if self.line.is_empty() => None,
             State::Asleep => Some(self.backoff.wait_until(now).unwrap_or(now)),
+            State::AwaitingTemplate { next_try } => Some(*next_try),
             State::Starting { until, .. } => Some(*until),
             State::Ready { manager } => manager.fork_deadline(),
         }
     }
 
-    pub fn on(&mut self, input: Input, ctx: &mut Ctx) -> Vec<News> {
+    pub fn on(&mut self, input: Input, template: &mut Template, ctx: &mut Ctx) -> Vec<News> {
         let is_overdue = self.deadline(ctx.now).is_some_and(|deadline| ctx.now >= deadline);
         let (label, mut news) = (self.label(), Vec::new());
         let outcome = match (&mut self.state, input) {
-            (State::Asleep, Input::Wake) => self.start(ctx),
-            (State::Asleep, Input::Tick) if is_overdue => self.start(ctx),
-            (State::Asleep, Input::Ready(_) | Input::ManagerExited(_)) => Ok(()),
-            (_, Input::Tick) if is_overdue => Err(self.lose_manager("did not answer in time", ctx)),
+            (State::Asleep, Input::Wake) => self.start(template, ctx),
+            (State::Asleep | State::AwaitingTemplate { .. }, Input::Tick) if is_overdue => self.start(template, ctx),
+            (State::Asleep | State::AwaitingTemplate { .. }, _) => Ok(()),
+            (State::Starting { manager, .. } | State::Ready { manager }, Input::Tick) if is_overdue => {
+                if manager.process().is_none() {
+                    template.lose(ctx);
+                }
+                Err(self.lose_manager("did not answer in time", template, ctx))
+            }
             (_, Input::Tick | Input::Wake) => Ok(()),
             (_, Input::Ready(Source::Channel)) => {
-                self.hear(&mut news, ctx).map_err(|what| self.lose_manager(what, ctx))
+                self.hear(&mut news, template, ctx).map_err(|what| self.lose_manager(what, template, ctx))
             }
             (State::Starting { manager, .. } | State::Ready { manager }, Input::Ready(Source::Output(_))) => {
                 manager.read_output(&label, ctx);
                 Ok(())
             }
             (_, Input::ManagerExited(status)) => {
-                Err(self.lose_manager(&format!("exited {}", sys::process::describe_exit(status)), ctx))
+                Err(self.lose_manager(&format!("exited {}", sys::process::describe_exit(status)), template, ctx))
             }
         };
         if let Err(reason) = outcome {
@@ -152,39 +175,51 @@ impl Tenant {
         news
     }
 
-    fn start(&mut self, ctx: &mut Ctx) -> Result<(), String> {
-        let manager = Manager::start(self.runtime.tenant, self.spec.clone(), ctx)?;
+    fn start(&mut self, template: &mut Template, ctx: &mut Ctx) -> Result<(), String> {
+        if !template.takes_orders() {
+            self.state = State::AwaitingTemplate { next_try: ctx.now + TEMPLATE_PAUSE };
+            return Ok(());
+        }
+        self.state = State::Asleep;
+        let manager = Manager::start(self.runtime.tenant, &self.label(), template, ctx)?;
         self.state = State::Starting { manager, until: ctx.now + START_TIME };
         Ok(())
     }
 
     /// An error says what the manager did wrong.
-    fn hear(&mut self, news: &mut Vec<News>, ctx: &mut Ctx) -> Result<(), &'static str> {
+    fn hear(&mut self, news: &mut Vec<News>, template: &Template, ctx: &mut Ctx) -> Result<(), &'static str> {
         for _ in 0..MESSAGES_PER_TURN {
             let (State::Starting { manager, .. } | State::Ready { manager }) = &mut self.state else { break };
-            match manager.receive() {
-                Ok(ManagerReport::Ready(facts)) => {
+            let report = match manager.receive() {
+                Ok(report) => report,
+                Err(NoMessage::NotYet) => break,
+                Err(NoMessage::Closed | NoMessage::Bad(_)) => return Err("ended"),
+            };
+            match (report, manager.process()) {
+                (ManagerReport::Born { pid }, None) => {
+                    let process = template.process().and_then(|parent| ctx.host.child_of(parent, pid).ok());
+                    manager.on_born(process.ok_or("lost its template")?, &self.spec).map_err(|_| "ended")?;
+                }
+                (ManagerReport::Ready(facts), Some(_)) => {
                     self.become_ready()?;
                     self.runtime.facts.replace(facts);
                     self.last_used = ctx.now;
                 }
-                Ok(ManagerReport::Spawned { worker, outcome }) => {
+                (ManagerReport::Spawned { worker, outcome }, Some(parent)) => {
                     let owner = manager.end_fork(worker, ctx.now).ok_or("reported a fork that was not ordered")?;
                     let forked = outcome.map_err(io::Error::from_raw_os_error).context(|| "fork() failed".into());
                     let outcome = forked.and_then(|pid| {
-                        let child = ctx.host.child_of(manager.process, pid);
-                        child.context(|| format!("cannot check child {pid} through /proc"))
+                        ctx.host.child_of(parent, pid).context(|| format!("cannot check child {pid} through /proc"))
                     });
                     news.push(News::Forked { owner, worker, outcome });
                 }
-                Ok(ManagerReport::Exited { pid, status }) => {
-                    news.push(News::Exited { pid, status: ExitStatus::from_raw(status) });
+                (ManagerReport::Exited { pid, status, cpu }, Some(_)) => {
+                    news.push(News::Exited { pid, status: ExitStatus::from_raw(status), cpu });
                 }
-                Ok(ManagerReport::FilesChanged) if self.spec.watch.is_empty() => {}
-                Ok(ManagerReport::FilesChanged) => news.push(News::FilesChanged),
-                Ok(ManagerReport::Found(_)) => return Err("answered what was not asked"),
-                Err(NoMessage::NotYet) => break,
-                Err(NoMessage::Closed | NoMessage::Bad(_)) => return Err("ended"),
+                (ManagerReport::FilesChanged, Some(_)) if self.spec.watch.is_empty() => {}
+                (ManagerReport::FilesChanged, Some(_)) => news.push(News::FilesChanged),
+                (ManagerReport::Weighed { bytes }, Some(_)) => manager.weight = bytes,
+                _ => return Err("spoke out of turn"),
             }
         }
         Ok(())
@@ -200,16 +235,16 @@ impl Tenant {
     }
 
     /// Gives the reason to log.
-    fn lose_manager(&mut self, what: &str, ctx: &mut Ctx) -> String {
-        let was_ready = self.is_ready();
+    fn lose_manager(&mut self, what: &str, template: &mut Template, ctx: &mut Ctx) -> String {
+        let (was_ready, was_born) = (self.is_ready(), self.manager_pid().is_some());
         if matches!(&self.state, State::Ready { manager } if ctx.now - manager.born >= INFANCY) {
             self.backoff.succeed();
         }
         let last_words = self.end_manager(Expectation::None, ctx);
-        if was_ready || last_words.is_empty() {
+        if !was_born && let Some(failure) = template.failure(ctx) {
+            failure
+        } else if was_ready || last_words.is_empty() {
             format!("the manager {what}")
-        } else if last_words.iter().any(|line| preload::is_stock_banner(line)) {
-            preload::LEFT_OUT.into()
         } else {
             format!("the manager {what}: {}", last_words.join("; "))
         }
@@ -223,7 +258,7 @@ impl Tenant {
     fn end_manager(&mut self, expectation: Expectation, ctx: &mut Ctx) -> Vec<String> {
         self.runtime.opcache.take();
         match std::mem::replace(&mut self.state, State::Asleep) {
-            State::Asleep => Vec::new(),
+            State::Asleep | State::AwaitingTemplate { .. } => Vec::new(),
             State::Starting { manager, .. } | State::Ready { manager } => {
                 manager.end(self.runtime.tenant, &self.label(), expectation, ctx)
             }

@@ -15,7 +15,7 @@
  *   taken: number, max_children: number, busy: number, idle: number, max_children_reached: number, queue: number,
  *   requests: number, slow_requests: number, memory_bytes: number, replies: Record<string, number>,
  *   waiting: Histogram, running: Histogram, exits: Record<string, number>, opcache: Opcache | null,
- *   draining: number, queue_wait_micros: number, recent: Recent, workers: BusyWorker[],
+ *   cpu_micros: number, draining: number, queue_wait_micros: number, recent: Recent, workers: BusyWorker[],
  * }} Pool
  * @typedef {{
  *   version: string, pid: number, phase: string, started: number, reloads: { succeeded: number, failed: number },

@@ -83,6 +83,7 @@ function facts({ opcache, ...pool }) {
     "Workers lost": `${amount(pool.exits.crash)} crashed, ${amount(pool.exits.timeout)} killed`,
     "Limit reached": counted(pool.max_children_reached, "time"),
     "Worker memory": size(pool.memory_bytes),
+    "CPU time": duration(pool.cpu_micros / 1e6),
     "Opcache": opcache ? `${percent(1 - opcache.free_bytes / cacheSize || 0)} of ${size(cacheSize)}` : "–",
     "Opcache hits": opcache ? percent(opcache.hits / (opcache.hits + opcache.misses) || 0) : "–",
   });
