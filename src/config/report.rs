@@ -60,6 +60,8 @@ struct Source {
 pub struct Report {
     sources: Vec<Source>,
     pub messages: Vec<Message>,
+    /// While lines are read again whose messages have been given.
+    pub is_muted: bool,
     warnings: usize,
     pub errors: usize,
     /// How many of them are about users and groups, which php-fpm reports without a closing line.
@@ -99,7 +101,7 @@ impl Report {
     }
 
     pub fn add(&mut self, level: Level, text: String, place: Option<Place>, hint: &str) {
-        if self.is_full() {
+        if self.is_full() || self.is_muted {
             return;
         }
         self.warnings += usize::from(level == Level::Warning);

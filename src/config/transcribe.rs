@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::expression::{Expression, Piece};
 use super::forms::{Form, Shape, Table};
 use super::paths::Prefix;
-use super::read::{self, Assignment, Purpose, Scope, Written, adds_up, constant_expression};
+use super::read::{self, Assignment, DEFAULTS, Purpose, Scope, Written, adds_up, constant_expression};
 use super::report::Report;
 use super::{Layout, Message, NoPhp, Options, PhpVersion, toml_text};
 
@@ -29,10 +29,13 @@ pub fn transcribe(options: &Options, php: Option<PhpVersion>) -> Result<(Layout,
             Scope::Pool(number) => pools[number].add(scope, assignment),
         }
     }
+    // A pool's own line would override what the defaults say of its version or its kind.
+    let has_defaults = document.pools.iter().any(|pool| pool.name == DEFAULTS);
     for (pool, section) in document.pools.iter().zip(&mut pools) {
         let settings = &pool.settings;
         let has_choice = settings.php_version.origin.place.or(settings.php_binary.origin.place).is_some();
-        if let Some(version) = php.filter(|_| !has_choice && settings.kind.get().runs_php()) {
+        let needs_one = if has_defaults { pool.name == DEFAULTS } else { settings.kind.get().runs_php() };
+        if let Some(version) = php.filter(|_| needs_one && !has_choice) {
             section.lines.push(("php.version".into(), vec![toml_text(&version.to_string())], Shape::Text));
         }
     }

@@ -1,6 +1,7 @@
 //! Configuration and the command line, through the library.
 
 mod arguments;
+mod defaults;
 mod dialect;
 mod examples;
 mod limits;

@@ -108,6 +108,7 @@ impl Reader<'_> {
 
     pub(super) fn give_up(&mut self, why: String, place: Option<Place>) {
         if !self.usage.exhausted {
+            self.report.is_muted = false;
             self.report.error(why, place);
         }
         self.usage.exhausted = true;

@@ -1,5 +1,6 @@
 //! Reads files of either format into sections of typed settings.
 
+mod defaults;
 mod files;
 mod ini;
 mod rows;
@@ -9,6 +10,7 @@ mod values;
 use std::collections::HashMap;
 use std::path::Path;
 
+pub use defaults::DEFAULTS;
 pub use files::{MAX_FILE_BYTES, MAX_FILES, MAX_INCLUDE_DEPTH, MAX_TOML_FILE_BYTES, MAX_TOTAL_BYTES, is_toml};
 pub use rows::{Row, Rows, adds_up, constant_expression};
 
@@ -68,6 +70,14 @@ pub struct Assignment {
     pub place: Place,
 }
 
+impl Assignment {
+    /// Roughly the bytes that it takes to hold.
+    fn length(&self) -> usize {
+        let key = self.key.as_ref().map_or(0, |key| key.to_string().len());
+        size_of::<Row>() + key + self.place.end - self.place.start
+    }
+}
+
 #[derive(Clone)]
 pub enum Written {
     Value(Expression),
@@ -99,9 +109,11 @@ pub(super) fn read(
         scope: Some(Scope::Global),
         pool_numbers: HashMap::new(),
         ini_entries: HashMap::new(),
+        defaults: Vec::new(),
         usage: files::Usage::default(),
     };
     reader.read_file(path, None);
+    reader.apply_defaults();
     reader.document
 }
 
@@ -116,6 +128,8 @@ struct Reader<'a> {
     /// By lower-case name.
     pool_numbers: HashMap<String, usize>,
     ini_entries: HashMap<String, Option<String>>,
+    /// The lines of `[*]`.
+    defaults: Vec<Assignment>,
     usage: files::Usage,
 }
 
@@ -161,6 +175,9 @@ impl Reader<'_> {
             if matches!(&assignment.value, Written::Value(value) if value.literal().is_none()) {
                 return;
             }
+        }
+        if matches!(scope, Scope::Pool(number) if self.document.pools[number].name == DEFAULTS) {
+            self.defaults.push(assignment.clone());
         }
         let directive = &scope.directives()[index];
         if let (Scope::Pool(pool), super::forms::Shape::Table(table)) = (scope, directive.shape) {

@@ -34,6 +34,8 @@ pub struct Rows {
     pub all: Vec<Row>,
     /// The row that counts for each name.
     winners: HashMap<(Table, String), usize>,
+    /// So many are the pool's own, which no default overrides.
+    own: usize,
 }
 
 impl Table {
@@ -68,11 +70,16 @@ impl Rows {
         })
     }
 
+    /// Further rows come from `[*]`.
+    pub(super) fn end_own(&mut self) {
+        self.own = self.all.len();
+    }
+
     /// In INI the first row for a name wins, as in php-fpm. In TOML a later file `overrides` it.
     fn push(&mut self, row: Row, overrides: bool) {
         if !adds_up(row.table, &row.key) {
             let winner = *self.winners.entry((row.table.list(), row.key.clone())).or_insert(self.all.len());
-            if overrides && winner < self.all.len() {
+            if overrides && (self.own..self.all.len()).contains(&winner) {
                 self.all[winner] = row;
                 return;
             }
