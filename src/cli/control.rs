@@ -48,7 +48,7 @@ pub fn trusts(user: Uid) -> bool {
 /// Anyone can take an abstract name.
 fn check_listener(stream: &Socket) -> io::Result<()> {
     match socket::peer_user(stream).ok_or(io::ErrorKind::NotConnected)? {
-        user if trusts(user) => Ok(()),
+        user if user.is_root() || trusts(user) => Ok(()),
         user => Err(io::Error::other(format!("it belongs to user {user}, so run the command as that user"))),
     }
 }
@@ -69,7 +69,13 @@ pub fn send(address: &Address, command: &Command) -> Result<String, String> {
         stream.write_all(format!("{}\n", serde_json::json!(command)).as_bytes())?;
         stream.read_to_end(&mut reply)
     };
-    talk().context(|| "the master did not answer".into())?;
+    match talk() {
+        Err(error) if matches!(error.kind(), io::ErrorKind::BrokenPipe | io::ErrorKind::ConnectionReset) => {}
+        outcome => drop(outcome.context(|| "the master did not answer".into())?),
+    }
+    if reply.is_empty() && !geteuid().is_root() {
+        return Err("the master has ended, or does not take commands from this user; see control.users".into());
+    }
     let answer: Answer = serde_json::from_slice(&reply).map_err(|_| "the master ended before it answered")?;
     if answer.ok { Ok(answer.text) } else { Err(answer.text) }
 }

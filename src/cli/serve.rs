@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::setup::Setup;
 use super::{control, daemon};
-use crate::config::{self, Address, Config, Level, LogTarget};
+use crate::config::{self, Address, Config, Flaw, Level, LogTarget, Pool, Subject};
 use crate::log::Logs;
 use crate::master::{self, Inheritance, Invocation, Launcher, PoolLogs, StartError};
 use crate::protocol::TenantKey;
@@ -103,12 +103,30 @@ fn make_own_folder(file: &Path) {
 fn test(config: &Config, launcher: &mut Launcher, logs: &mut Logs) -> Result<(), StartError> {
     signal::unblock_all();
     logs.finish();
-    let mut tried = HashSet::new();
+    let (mut proven, mut flaws) = (HashSet::new(), config.flaws.clone());
     for pool in &config.pools {
-        PoolLogs::open(pool, logs).map_err(StartError::Setup)?;
-        if TenantKey::of(pool).start_up().is_some_and(|start_up| tried.insert(start_up)) {
-            launcher.try_start_up(pool).map_err(|reason| StartError::Php(format!("[pool {}] {reason}", pool.name)))?;
+        match test_pool(pool, &mut proven, launcher, logs) {
+            Err(error) if config.global.skip_broken_pools => {
+                flaws.push(Flaw::new(Subject::pool(&pool.name), &error.to_string()));
+            }
+            outcome => outcome?,
         }
+    }
+    flaws.iter().for_each(|flaw| logs.say(Level::Warning, flaw.describe(false)));
+    let is_any_left = flaws.len() - config.flaws.len() < config.pools.len();
+    if is_any_left { Ok(()) } else { Err(StartError::Setup("every pool is broken".into())) }
+}
+
+fn test_pool(
+    pool: &Pool,
+    proven: &mut HashSet<TenantKey>,
+    launcher: &mut Launcher,
+    logs: &mut Logs,
+) -> Result<(), StartError> {
+    PoolLogs::open(pool, logs).map_err(StartError::Setup)?;
+    if let Some(start_up) = TenantKey::of(pool).start_up().filter(|start_up| !proven.contains(start_up)) {
+        launcher.try_start_up(pool).map_err(|reason| StartError::Php(format!("[pool {}] {reason}", pool.name)))?;
+        proven.insert(start_up);
     }
     Ok(())
 }

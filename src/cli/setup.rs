@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::args::Args;
 use super::control;
 use super::masters::{self, Master};
-use crate::config::{self, Address, Options, PhpBinary, PhpChoice};
+use crate::config::{self, Address, Occasion, Options, PhpBinary, PhpChoice};
 use crate::master::Launcher;
 use crate::php::Search;
 use crate::protocol::PhpFlags;
@@ -43,6 +43,7 @@ impl Setup {
             allow_root: args.allow_root,
             testing: args.test > 0,
             is_root: nix::unistd::geteuid().is_root(),
+            occasion: Occasion::Start,
         }
     }
 

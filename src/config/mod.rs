@@ -4,6 +4,7 @@
 
 mod dump;
 mod expression;
+mod flaw;
 mod forms;
 pub mod ini;
 mod layout;
@@ -18,8 +19,10 @@ mod schema;
 mod setting;
 mod transcribe;
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
+pub use flaw::{Flaw, Source, Subject};
 pub use layout::{Layout, toml_text};
 pub use model::*;
 use paths::Prefix;
@@ -47,6 +50,16 @@ pub struct Options {
     /// For `-t`, which `user = root` passes, as it does in php-fpm.
     pub testing: bool,
     pub is_root: bool,
+    pub occasion: Occasion,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Occasion {
+    #[default]
+    Start,
+    Reload,
+    /// Mistakes in the other pools are passed over, as with `skip_broken_pools`.
+    ReloadOfOnePool,
 }
 
 /// What a configuration can ask of PHP. An answer may cost a process, so it is asked for only where it could matter.
@@ -80,7 +93,7 @@ impl PhpNames for NoPhp {
 }
 
 pub struct Loaded {
-    /// `None` if any message is an error.
+    /// `None` after an error that cannot be passed over.
     pub config: Option<Config>,
     pub messages: Vec<Message>,
     document: Document,
@@ -96,13 +109,18 @@ impl Loaded {
 /// Reads and checks a configuration. It opens no log and binds nothing.
 pub fn load(options: &Options, php: &mut dyn PhpNames) -> Loaded {
     let mut report = Report::default();
+    let is_for_one_pool = options.occasion == Occasion::ReloadOfOnePool;
+    report.is_lenient = is_for_one_pool;
     let mut document = read::read(&options.path, Prefix::global(options), Purpose::Run, php, &mut report);
-    let was_read = report.errors == 0;
-    let config = (!document.incomplete).then(|| resolve::resolve(&mut document, options, php, &mut report));
+    report.is_lenient = is_for_one_pool || document.global.skip_broken_pools.get();
+    let was_read = report.fatal_errors() == 0;
+    let mut config =
+        (was_read || !document.incomplete).then(|| resolve::resolve(&mut document, options, php, &mut report));
+    report.subject = Subject::default();
     if !was_read {
         report.messages.retain(|message| message.level > Level::Notice);
         report.close(format!("failed to load configuration file '{}'", options.path.display()));
-    } else if report.errors > report.account_errors {
+    } else if report.fatal_errors() > 0 && report.errors > report.account_errors {
         report.close("failed to post process the configuration".into());
     }
     if let Some(reason) = php.failure().filter(|_| report.errors == 0) {
@@ -113,7 +131,14 @@ pub fn load(options: &Options, php: &mut dyn PhpNames) -> Loaded {
             "",
         );
     }
-    Loaded { config: config.filter(|_| report.errors == 0), messages: report.messages, document }
+    config.take_if(|_| report.fatal_errors() > 0);
+    if let Some(config) = &mut config {
+        config.flaws = report.flaws();
+        let broken: HashSet<_> =
+            config.flaws.iter().filter_map(|flaw| Some(flaw.subject.pool.as_ref()?.to_ascii_lowercase())).collect();
+        config.pools.retain(|pool| !broken.contains(&pool.name.to_ascii_lowercase()));
+    }
+    Loaded { config, messages: report.messages, document }
 }
 
 /// Finds the control socket, whatever mistakes the rest of the configuration has.

@@ -9,12 +9,21 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::PhpBinary;
+use super::{Flaw, PhpBinary, Source};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Config {
     pub global: Global,
     pub pools: Vec<Pool>,
+    /// What `skip_broken_pools` has passed over.
+    pub flaws: Vec<Flaw>,
+}
+
+impl Config {
+    /// Whether one pool's scripts could learn from the monitor what another user's are serving.
+    pub fn has_several_users(&self) -> bool {
+        self.pools.windows(2).any(|pair| pair[0].user() != pair[1].user())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -38,6 +47,7 @@ pub struct Global {
     pub control_socket: Option<Address>,
     pub monitor_listen: Option<Address>,
     pub cache_max_memory: CacheLimit,
+    pub skip_broken_pools: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -90,6 +100,7 @@ pub struct Limits {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pool {
     pub name: String,
+    pub source: Source,
     /// `None` for task pools alone.
     pub listen: Option<Listen>,
     pub confinement: Confinement,
@@ -105,6 +116,8 @@ pub struct Pool {
     pub dispatch: Dispatch,
     /// The task pools that this pool may submit to.
     pub task_pools: Vec<String>,
+    /// Their ids, in order.
+    pub control_users: Vec<u32>,
     pub php: Php,
     /// Empty allows every script.
     pub limit_extensions: Vec<String>,
@@ -154,6 +167,11 @@ pub struct Listen {
 }
 
 impl Pool {
+    /// `None` for the master's own.
+    pub fn user(&self) -> Option<u32> {
+        self.confinement.identity.as_ref().map(|identity| identity.uid)
+    }
+
     /// What to log if `listen.allowed_clients` turns this peer away. A unix socket's peer has no address.
     pub fn refusal(&self, peer: Option<IpAddr>) -> Option<String> {
         let refused = peer.filter(|&peer| self.listen.as_ref().is_some_and(|listen| !listen.admits(peer)));

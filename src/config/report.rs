@@ -1,16 +1,19 @@
 //! The files that were read, and what there is to say about places in them.
 
 use std::cell::OnceCell;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::path::PathBuf;
 
 use annotate_snippets::{AnnotationKind, Group, Renderer, Snippet};
 use serde::{Deserialize, Serialize};
 
-use super::Level;
+use super::{Flaw, Level, Subject};
 
 /// Checking stops at this many errors, which only a file of the wrong kind reaches. As many warnings are kept.
 pub const MAX_ERRORS: usize = 1000;
+/// So many are kept of a pool or a file that is passed over.
+const MAX_ERRORS_OF_ONE: usize = 10;
 /// How much of a line is quoted on either side of a mistake's start, in bytes.
 const EXCERPT: usize = 120;
 /// A message is cut at this many characters.
@@ -23,12 +26,15 @@ pub struct Message {
     pub text: String,
     /// Lines that show the place and what to do about it.
     pub detail: Vec<String>,
+    pub subject: Subject,
 }
 
 impl Message {
-    /// The pool that it is about.
-    pub fn pool(&self) -> Option<&str> {
-        Some(self.text.strip_prefix("[pool ")?.split_once("] ")?.0)
+    /// All their lines, as one text.
+    pub fn errors_in<'a>(messages: impl IntoIterator<Item = &'a Self>) -> String {
+        let errors = messages.into_iter().filter(|message| message.level >= Level::Error);
+        let lines = errors.flat_map(|message| std::iter::once(&message.text).chain(&message.detail));
+        lines.map(String::as_str).collect::<Vec<_>>().join("\n")
     }
 }
 
@@ -62,6 +68,11 @@ pub struct Report {
     pub messages: Vec<Message>,
     /// While lines are read again whose messages have been given.
     pub is_muted: bool,
+    /// What further messages are about.
+    pub subject: Subject,
+    /// Whether a pool or a file with errors can be passed over.
+    pub is_lenient: bool,
+    errors_by_subject: HashMap<Subject, usize>,
     warnings: usize,
     pub errors: usize,
     /// How many of them are about users and groups, which php-fpm reports without a closing line.
@@ -82,8 +93,38 @@ impl Report {
         self.line_starts(place).partition_point(|&start| start <= place.start)
     }
 
+    /// Without the blanks around it.
+    pub fn line_at(&self, place: Place) -> &str {
+        let (starts, number, text) = (self.line_starts(place), self.line_number(place), &self.sources[place.file].text);
+        text[starts[number - 1]..starts.get(number).copied().unwrap_or(text.len())].trim()
+    }
+
     pub fn is_full(&self) -> bool {
-        self.errors >= MAX_ERRORS
+        self.fatal_errors() >= MAX_ERRORS
+    }
+
+    /// Whether another error about the present subject would be dropped.
+    pub fn has_heard_enough(&self) -> bool {
+        self.is_lenient && !self.subject.is_whole() && self.errors_about(&self.subject) >= MAX_ERRORS_OF_ONE
+    }
+
+    fn errors_about(&self, subject: &Subject) -> usize {
+        self.errors_by_subject.get(subject).copied().unwrap_or(0)
+    }
+
+    /// Those that cannot be passed over.
+    pub fn fatal_errors(&self) -> usize {
+        if self.is_lenient { self.errors_about(&Subject::default()) } else { self.errors }
+    }
+
+    /// The first error about each pool and each file.
+    pub fn flaws(&self) -> Vec<Flaw> {
+        let mut seen = HashSet::new();
+        let errors = self.messages.iter().filter(|message| message.level >= Level::Error);
+        let first = errors.filter(|Message { subject: Subject { pool, file }, .. }| {
+            seen.insert((pool, file.as_ref().filter(|_| pool.is_none())))
+        });
+        first.map(|message| Flaw::new(message.subject.clone(), &message.text)).collect()
     }
 
     /// A mistake in one line, in php-fpm's `[FILE:LINE]` form.
@@ -101,27 +142,31 @@ impl Report {
     }
 
     pub fn add(&mut self, level: Level, text: String, place: Option<Place>, hint: &str) {
-        if self.is_full() || self.is_muted {
+        if self.is_full() || self.is_muted || self.has_heard_enough() {
             return;
         }
         self.warnings += usize::from(level == Level::Warning);
         if level == Level::Warning && self.warnings > MAX_ERRORS {
             return;
         }
-        self.errors += usize::from(level >= Level::Error);
+        if level >= Level::Error {
+            self.errors += 1;
+            *self.errors_by_subject.entry(self.subject.clone()).or_default() += 1;
+        }
         let detail = place.map(|place| self.excerpt(place, hint)).unwrap_or_default();
         let text = match text.char_indices().nth(MAX_TEXT) {
             Some((end, _)) => format!("{}...", &text[..end]),
             None => text,
         };
-        self.messages.push(Message { level, text: printable(&text), detail });
+        self.messages.push(Message { level, text: printable(&text), detail, subject: self.subject.clone() });
     }
 
     /// Ends a failed load with its closing line.
     pub fn close(&mut self, text: String) {
         let stopped = self.is_full().then(|| format!("stopped after {MAX_ERRORS} errors"));
         let lines = stopped.into_iter().chain([printable(&text)]);
-        self.messages.extend(lines.map(|text| Message { level: Level::Error, text, detail: Vec::new() }));
+        let message = |text| Message { level: Level::Error, text, detail: Vec::new(), subject: Subject::default() };
+        self.messages.extend(lines.map(message));
     }
 
     fn line_starts(&self, place: Place) -> &[usize] {

@@ -58,6 +58,8 @@ section! { GLOBAL, GlobalSettings {
     /// What all managers and their caches may hold together. Above it, the tenants that have been without a worker
     /// longest go to sleep. Unset, it is a quarter of the machine's or the cgroup's memory.
     new "cache.max_memory" => cache_max_memory: SizeOrOff;
+    /// Go on without a pool that has a mistake or cannot start. At a reload it keeps its old settings.
+    new "skip_broken_pools" => skip_broken_pools: bool = "no";
     /// With `json`, each log line is one object.
     new "log.format" => log_format: LogStyle = "text";
     /// Socket of the syslog daemon.
@@ -197,6 +199,8 @@ section! { POOL, PoolSettings {
     new "warmup.urls" for SERVING_PHP => warmup_urls: BlankList;
     /// The front controller that answers `warmup.urls`, inside the chroot if there is one.
     new "warmup.script" for ORDINARY => warmup_script: String;
+    /// Users who may run `status`, `ping`, `trace` and `reload` for this pool. Their reload reads no configuration.
+    new "control.users" => control_users: AnyList;
     /// Task pools that this pool's scripts may send tasks to.
     new "task.pools" for PHP => task_pools: AnyList;
     /// Most tasks that may wait.

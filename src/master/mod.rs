@@ -32,6 +32,7 @@ use std::time::Duration;
 
 pub use self::control::command::{Answer, Command, Origin};
 use self::control::queries;
+use self::control::selection::{Caller, Selection};
 use self::control::socket::{Control, Request};
 use self::ctx::{Ctx, ECHO_TIME, RETRY, earliest};
 pub use self::error::StartError;
@@ -44,7 +45,7 @@ pub use self::host::launcher::Launcher;
 use self::host::listeners::Listeners;
 use self::host::system::System;
 use self::host::systemd::Notifier;
-use self::ids::{ClientId, PoolId, Token};
+use self::ids::{ClientId, Service, Token};
 use self::lifecycle::in_force::{InForce, Services};
 use self::lifecycle::phase::{self, Action, Phase};
 use self::lifecycle::refill;
@@ -55,6 +56,7 @@ use self::poller::Poller;
 use self::pool::{Cause, Closing, Detail, Pool};
 use crate::config::{Config, Level};
 use crate::log::Logs;
+use crate::monitor;
 use crate::status::{Overview, ReloadHistory, table};
 use crate::sys::signal::Signal;
 use crate::sys::time::Moment;
@@ -70,6 +72,7 @@ struct Master {
     fleet: Fleet,
     reloads: Reloads,
     control: Control,
+    monitor_key: monitor::Key,
     notifier: Notifier,
     upgrade: Upgrade,
     succession: Option<Succession>,
@@ -128,6 +131,7 @@ impl Master {
             fleet: Fleet::default(),
             reloads: Reloads::starting_with(config),
             control: Control::default(),
+            monitor_key: monitor::Key::random(),
             notifier,
             upgrade: Upgrade::NotAsked,
             succession: predecessor.map(|predecessor| Succession::new(predecessor, &ctx)),
@@ -252,7 +256,7 @@ impl Master {
         if self.notifier.next_report(self.in_force.global()).is_some_and(|moment| self.ctx.now >= moment) {
             let all: Vec<_> = self.fleet.pools.iter().map(|(id, _)| id).collect();
             let is_ready = self.phase == Phase::Serving && !self.reloads.is_under_way();
-            let pools = self.overview(&all, Detail::Basic).pools;
+            let pools = self.overview(Selection { pools: all, ..Selection::default() }, Detail::Basic).pools;
             self.notifier.report(&pools, is_ready, self.ctx.now);
         }
     }
@@ -272,11 +276,12 @@ impl Master {
     fn on_client(&mut self, client: ClientId) {
         match self.control.on_ready(client, &mut self.ctx) {
             Some(Request::Page(request)) => {
-                let overview = request.needs_overview().then(|| self.overview_of_all(Detail::Full));
-                self.control.respond(client, request.respond(overview.as_ref()), &self.ctx);
+                let response = self.page(request);
+                self.control.respond(client, response, &self.ctx);
             }
-            Some(Request::Command(command)) => {
-                if let Some(answer) = self.obey(client, command).unwrap_or_else(Some) {
+            Some(Request::Command(command, caller)) => {
+                let outcome = self.obey(client, command, caller);
+                if let Some(answer) = outcome.unwrap_or_else(|reason| Some(Answer::failure(reason))) {
                     self.control.answer(client, &answer, &self.ctx);
                 }
             }
@@ -284,18 +289,37 @@ impl Master {
         }
     }
 
+    fn page(&mut self, mut request: monitor::Request) -> Vec<u8> {
+        if !request.needs_overview() {
+            return request.respond(None);
+        }
+        if self.in_force.config.has_several_users() {
+            request.demand_token(&self.monitor_key);
+        }
+        let selection = self.select(request.pool(), Caller::Operator);
+        if selection.is_err() && self.phase != Phase::Starting {
+            request.note_no_such_pool();
+        }
+        request.respond(selection.ok().map(|selection| self.overview(selection, Detail::Full)).as_ref())
+    }
+
     /// `None` means that the answer comes later.
-    fn obey(&mut self, client: ClientId, command: Command) -> Result<Option<Answer>, Answer> {
+    fn obey(&mut self, client: ClientId, command: Command, caller: Caller) -> Result<Option<Answer>, String> {
         match command {
             Command::Status { pool, json } => {
-                return Ok(Some(queries::status(&self.overview(&self.select(pool)?, Detail::Full), json)));
+                let selection = self.select(pool.as_deref(), caller)?;
+                let monitor_link = queries::monitor_link(&self.in_force.config, &self.monitor_key, &selection, caller);
+                let mut overview = Overview { monitor_link, ..self.overview(selection, Detail::Full) };
+                // Its reason can quote any pool's settings.
+                overview.reloads.failure.take_if(|_| caller != Caller::Operator);
+                return Ok(Some(queries::status(&overview, json)));
             }
             Command::Ping { pool } => {
-                return Ok(Some(queries::ping(&self.overview(&self.select(pool)?, Detail::Basic))));
+                return Ok(Some(queries::ping(&self.overview(self.select(pool.as_deref(), caller)?, Detail::Basic))));
             }
-            Command::Origin => return Ok(Some(queries::origin(&self.in_force.invocation))),
             Command::Trace { pool } => {
-                let (is_for_all, selected, mut count) = (pool.is_none(), self.select(pool)?, 0);
+                let is_for_all = pool.is_none() && caller == Caller::Operator;
+                let (selected, mut count) = (self.select(pool.as_deref(), caller)?.pools, 0);
                 let is_selected = |pool: &Pool| is_for_all || selected.contains(&pool.id());
                 self.fleet.pools.change_where(is_selected, |pool| count += pool.trace(client, &mut self.ctx));
                 if count == 0 {
@@ -303,6 +327,12 @@ impl Master {
                 }
                 self.control.await_traces(client, count, &self.ctx);
             }
+            Command::Reload { pool, .. } if caller != Caller::Operator => {
+                let name = self.select(pool.as_deref(), caller)?.only.ok_or("name the pool to reload")?;
+                self.request_reload(Scope::Renew(name), Some(client));
+            }
+            _ if caller != Caller::Operator => return Err("control.users allows status, ping, trace and reload".into()),
+            Command::Origin => return Ok(Some(queries::origin(&self.in_force.invocation))),
             Command::Reload { pool: Some(name), .. } => self.request_reload(Scope::Pool(name), Some(client)),
             Command::Reload { changed: true, .. } => self.request_reload(Scope::Changed, Some(client)),
             Command::Reload { .. } => self.request_reload(Scope::All, Some(client)),
@@ -312,22 +342,15 @@ impl Master {
         Ok(None)
     }
 
-    /// The pool with this name, or all.
-    fn select(&self, name: Option<String>) -> Result<Vec<PoolId>, Answer> {
-        let Some(name) = name else { return Ok(self.fleet.pools.listed().into()) };
-        let id = self.fleet.pools.named(&name).ok_or(Answer::failure(format!("there is no pool '{name}'")))?;
-        Ok(vec![id])
+    fn select(&self, name: Option<&str>, caller: Caller) -> Result<Selection, String> {
+        Selection::new(name, caller, &self.fleet.pools, &self.in_force.config)
     }
 
-    fn overview_of_all(&mut self, detail: Detail) -> Overview {
-        let listed = self.fleet.pools.listed().to_vec();
-        self.overview(&listed, detail)
-    }
-
-    fn overview(&mut self, pools: &[PoolId], detail: Detail) -> Overview {
+    fn overview(&mut self, selection: Selection, detail: Detail) -> Overview {
         let snapshot = |&id| Some(self.fleet.pools.change(id)?.snapshot(detail, &mut self.ctx));
         Overview {
-            pools: pools.iter().filter_map(snapshot).collect(),
+            pools: selection.pools.iter().filter_map(snapshot).collect(),
+            broken_pools: selection.broken,
             pid: std::process::id() as i32,
             started: self.started.wall_time(),
             phase: self.phase.for_status(),
@@ -336,6 +359,7 @@ impl Master {
             dropped_log_lines: self.ctx.logs.dropped_lines(),
             cache_memory: self.fleet.cache_memory(),
             cache_max_memory: self.ctx.budget.cache_memory,
+            monitor_link: None,
         }
     }
 
@@ -356,7 +380,11 @@ impl Master {
         };
         match progress {
             Progress::Began => self.notifier.reloading(),
-            Progress::Committed => self.leave_unused_listeners(),
+            Progress::Committed => {
+                self.leave_unused_listeners();
+                let socket = self.in_force.services[Service::Control as usize].as_ref();
+                self.control.admit_guests(&self.in_force.config, socket, &mut self.ctx);
+            }
             Progress::Upgradable => self.begin_upgrade(),
             Progress::Completed(reload) => self.complete_reload(&reload),
             Progress::Failed(reload, error) => self.fail_reload(&reload, error),
@@ -398,7 +426,8 @@ impl Master {
         self.ctx.logs.finish();
         self.ctx.logs.stop_echo();
         if self.in_force.invocation.prints_table {
-            let _ = io::stdout().write_all(table::pools(&self.overview_of_all(Detail::Full)).as_bytes());
+            let overview = self.overview(Selection::all(&self.fleet.pools, &self.in_force.config), Detail::Full);
+            let _ = io::stdout().write_all(table::pools(&overview).as_bytes());
         }
         if let Some(succession) = &mut self.succession {
             succession.take_over(&self.fleet.pools);

@@ -57,6 +57,10 @@ impl Exposition<'_> {
         );
         let most = overview.cache_max_memory.map(|bytes| ("", bytes));
         self.global("fpm_cache_max_memory_bytes", "The limit on that, cache.max_memory.", most.as_slice());
+        let labels: Vec<_> =
+            overview.broken_pools.iter().map(|it| format!("{{{}}}", label("pool", &it.flaw.name()))).collect();
+        let broken: Vec<_> = labels.iter().map(|labels| (&**labels, 1)).collect();
+        self.global("fpm_pool_broken", "A pool that is left out or keeps its old settings, for a mistake.", &broken);
     }
 
     fn workers(&mut self) {

@@ -1,5 +1,6 @@
 //! The HTTP of `monitor.listen`: metrics, probes and the live page. The master owns the sockets.
 
+mod key;
 mod live;
 mod metrics;
 #[cfg(test)]
@@ -7,6 +8,7 @@ mod tests;
 
 use std::fmt::Write;
 
+pub use self::key::Key;
 use crate::log::line::escape::{Escape, tame_json};
 use crate::status::report::{Audience, Report};
 use crate::status::{Overview, Phase};
@@ -26,6 +28,9 @@ pub enum Parsed {
 pub struct Request {
     route: Route,
     head_only: bool,
+    pool: Option<String>,
+    token: String,
+    is_from_stranger: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -36,6 +41,7 @@ enum Route {
     Health,
     Readiness,
     Missing,
+    NoSuchPool,
     WrongMethod,
     Malformed,
     TooLarge,
@@ -59,7 +65,10 @@ pub fn parse(bytes: &[u8]) -> Parsed {
             _ => Route::Missing,
         },
     };
-    Parsed::Ready(Request { route, head_only: head.method == Some("HEAD") })
+    let query = head.path.and_then(|target| target.split_once('?')).map_or("", |(_, query)| query);
+    let value = |name| form_urlencoded::parse(query.as_bytes()).find(|(key, _)| key == name).map(|(_, it)| it.into());
+    let (pool, token) = (value("pool"), value("token").unwrap_or_default());
+    Parsed::Ready(Request { route, head_only: head.method == Some("HEAD"), pool, token, is_from_stranger: false })
 }
 
 impl Request {
@@ -67,14 +76,29 @@ impl Request {
         matches!(self.route, Route::Report | Route::Metrics | Route::Readiness)
     }
 
+    /// The one that it asks about, if not all.
+    pub fn pool(&self) -> Option<&str> {
+        self.pool.as_deref()
+    }
+
+    pub fn note_no_such_pool(&mut self) {
+        self.route = Route::NoSuchPool;
+    }
+
+    /// It is shown no paths or scripts unless it has brought a token of this key.
+    pub fn demand_token(&mut self, key: &Key) {
+        self.is_from_stranger = !key.opens(self.pool(), &self.token);
+    }
+
     /// A whole response, after which the connection is to be closed.
     pub fn respond(&self, overview: Option<&Overview>) -> Vec<u8> {
+        let audience = if self.is_from_stranger { Audience::Stranger } else { Audience::Monitor };
         let response = match (self.route, overview) {
             (Route::LivePage, _) => Response {
                 policy: &live::PAGE.policy,
                 ..Response::ok("text/html; charset=utf-8", live::PAGE.html.clone())
             },
-            (Route::Report, Some(overview)) => match serde_json::to_string(&Report::new(overview, Audience::Monitor)) {
+            (Route::Report, Some(overview)) => match serde_json::to_string(&Report::new(overview, audience)) {
                 Ok(report) => Response::ok("application/json", tame_json(report)),
                 Err(error) => Response::plain("500 Internal Server Error", &error.to_string()),
             },
@@ -84,6 +108,7 @@ impl Request {
             (Route::Readiness, Some(overview)) => Response::plain(UNAVAILABLE, &why_unready(overview)),
             (Route::Report | Route::Metrics | Route::Readiness, None) => Response::plain(UNAVAILABLE, "no figures yet"),
             (Route::Missing, _) => Response::plain("404 Not Found", "try /, /metrics, /healthz or /readyz"),
+            (Route::NoSuchPool, _) => Response::plain("404 Not Found", "there is no such pool"),
             (Route::WrongMethod, _) => Response::plain("405 Method Not Allowed", "the monitor is read-only"),
             (Route::Malformed, _) => Response::plain("400 Bad Request", "this port speaks plain HTTP/1"),
             (Route::TooLarge, _) => Response::plain(
@@ -137,6 +162,9 @@ fn why_unready(overview: &Overview) -> String {
         if let Some(reason) = &pool.wedged {
             let _ = write!(text, "\npool {} is wedged: {}", Escape::Text.apply(&pool.name), Escape::Text.apply(reason));
         }
+    }
+    for pool in overview.broken_pools.iter().filter(|_| overview.pools.is_empty()) {
+        let _ = write!(text, "\n{} is broken and is left out", Escape::Text.apply(&pool.flaw.title()));
     }
     text
 }

@@ -36,6 +36,8 @@ impl ManagerSpec {
 pub struct TenantKey {
     pub confinement: Confinement,
     pub php: Option<PhpStart>,
+    /// These may renew it, which must not touch the pools that they have no say in.
+    pub control_users: Vec<u32>,
 }
 
 impl TenantKey {
@@ -52,7 +54,7 @@ impl TenantKey {
             settings.sort_by(|one, other| one.name.cmp(&other.name));
             PhpStart { binary: pool.php.binary.clone(), settings, pool_context }
         });
-        Self { confinement: pool.confinement.clone(), php }
+        Self { confinement: pool.confinement.clone(), php, control_users: pool.control_users.clone() }
     }
 
     /// `None` for pools that run no PHP.
@@ -68,7 +70,7 @@ impl TenantKey {
     pub fn start_up(&self) -> Option<Self> {
         let php = self.php.clone()?;
         let confinement = php.pool_context.as_ref().map(|_| self.confinement.clone()).unwrap_or_default();
-        Some(Self { confinement, php: Some(php) })
+        Some(Self { confinement, php: Some(php), control_users: Vec::new() })
     }
 }
 

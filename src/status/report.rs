@@ -18,8 +18,10 @@ pub fn json(overview: &Overview) -> serde_json::Value {
 pub enum Audience {
     Operator,
     /// Whoever reaches the monitor sees running requests only, without query strings and user names, and not
-    /// why a reload failed.
+    /// why a reload failed or a pool is broken.
     Monitor,
+    /// The same, without a token where one is needed: it sees no paths or scripts either.
+    Stranger,
 }
 
 #[derive(Serialize)]
@@ -37,6 +39,18 @@ pub struct Report<'a> {
     cache_max_memory_bytes: Option<u64>,
     bucket_bounds_micros: &'static [u64],
     pools: Vec<Pool<'a>>,
+    broken_pools: Vec<BrokenPool<'a>>,
+    paths_hidden: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    monitor_link: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+struct BrokenPool<'a> {
+    name: String,
+    serving: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<&'a str>,
 }
 
 #[derive(Serialize)]
@@ -114,6 +128,11 @@ impl<const N: usize> Serialize for Counts<N> {
 
 impl<'a> Report<'a> {
     pub fn new(overview: &'a Overview, audience: Audience) -> Self {
+        let broken = |pool: &'a super::BrokenPool| BrokenPool {
+            name: pool.flaw.name(),
+            serving: pool.is_serving,
+            reason: (audience == Audience::Operator).then_some(&pool.flaw.reason),
+        };
         Self {
             version: env!("CARGO_PKG_VERSION"),
             pid: overview.pid,
@@ -131,6 +150,9 @@ impl<'a> Report<'a> {
             cache_max_memory_bytes: overview.cache_max_memory,
             bucket_bounds_micros: &BUCKET_BOUNDS,
             pools: overview.pools.iter().map(|pool| Pool::new(pool, audience)).collect(),
+            broken_pools: overview.broken_pools.iter().map(broken).collect(),
+            paths_hidden: audience == Audience::Stranger,
+            monitor_link: overview.monitor_link.as_deref().filter(|_| audience == Audience::Operator),
         }
     }
 }
@@ -174,6 +196,7 @@ impl<'a> Pool<'a> {
 impl<'a> Worker<'a> {
     fn new(worker: &'a WorkerSnapshot, audience: Audience) -> Self {
         let trusted = audience == Audience::Operator;
+        let shown = |text: &'a str| if audience == Audience::Stranger { "" } else { text };
         Self {
             pid: worker.pid,
             state: worker.stage.name(),
@@ -184,10 +207,10 @@ impl<'a> Worker<'a> {
             request: (worker.stage != Stage::Idle).then(|| Request {
                 duration_micros: micros(worker.duration),
                 method: &worker.method,
-                path: &worker.shown_path,
+                path: shown(&worker.shown_path),
                 // A web server may be set up to pass the whole request target as the URI.
-                uri: if trusted { &worker.uri } else { excerpt::path_of(&worker.uri) },
-                script: &worker.shown_script,
+                uri: if trusted { &worker.uri } else { shown(excerpt::path_of(&worker.uri)) },
+                script: shown(&worker.shown_script),
                 content_length: worker.content_length,
                 query: trusted.then_some(&worker.query),
                 user: trusted.then_some(&worker.user),
@@ -241,9 +264,10 @@ mod tests {
         let expected = json!({
             "version": env!("CARGO_PKG_VERSION"), "pid": 70, "phase": "serving", "ready": true,
             "started": 1_798_877_421.0, "reloads": { "succeeded": 2, "failed": 1 }, "dropped_log_lines": 3,
-            "failed_reload": { "time": 1_798_877_421.0, "reason": "no good" }, "old_master": null,
+            "failed_reload": { "time": 1_798_877_421.0, "reason": "no good" }, "old_master": null, "paths_hidden": false,
             "cache_memory_bytes": 5 << 20, "cache_max_memory_bytes": 1 << 30,
             "bucket_bounds_micros": super::BUCKET_BOUNDS, "pools": [pool],
+            "broken_pools": [{ "name": "shop", "serving": false, "reason": "a typo" }],
         });
         assert_eq!(super::json(&samples::overview(vec![samples::pool()])), expected);
     }

@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 use proptest::prelude::*;
 
 use super::*;
+use crate::config::{Flaw, Subject};
 use crate::log::line::tests::moment;
 
 pub fn overview(pools: Vec<PoolSnapshot>) -> Overview {
@@ -18,9 +19,11 @@ pub fn overview(pools: Vec<PoolSnapshot>) -> Overview {
         reloads,
         old_master: None,
         dropped_log_lines: 3,
+        monitor_link: None,
         cache_memory: 5 << 20,
         cache_max_memory: Some(1 << 30),
         pools,
+        broken_pools: vec![BrokenPool { flaw: Flaw::new(Subject::pool("shop"), "a typo"), is_serving: false }],
     }
 }
 

@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use super::ReloadHistory;
+use crate::config::Flaw;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Overview {
@@ -19,12 +20,24 @@ pub struct Overview {
     pub cache_memory: u64,
     pub cache_max_memory: Option<u64>,
     pub pools: Vec<PoolSnapshot>,
+    pub broken_pools: Vec<BrokenPool>,
+    /// With its token, if the monitor asks for one.
+    pub monitor_link: Option<String>,
+}
+
+/// One that `skip_broken_pools` has passed over.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct BrokenPool {
+    /// Its reason can quote the configuration.
+    pub flaw: Flaw,
+    /// Whether it goes on with its old settings.
+    pub is_serving: bool,
 }
 
 impl Overview {
-    /// Whether every pool can be sent requests.
+    /// Whether there are pools, and every one can be sent requests.
     pub fn is_ready(&self) -> bool {
-        self.phase == Phase::Serving && self.pools.iter().all(|pool| pool.wedged.is_none())
+        self.phase == Phase::Serving && !self.pools.is_empty() && self.pools.iter().all(|pool| pool.wedged.is_none())
     }
 }
 

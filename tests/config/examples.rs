@@ -67,7 +67,7 @@ fn a_wrong_example_is_noticed() {
 
 #[test]
 fn the_shipped_configuration_stays_clear_of_php_fpm() {
-    let Config { global, pools } = config_of(load(project("etc/fpm.toml")));
+    let Config { global, pools, .. } = config_of(load(project("etc/fpm.toml")));
     assert_eq!(global.control_socket, Some(config::Address::Unix("/run/fpm/fpm.ctl".into())));
     assert_eq!(pools[0].listen.as_ref().unwrap().address, Address::Unix("/run/fpm/www.sock".into()));
 }

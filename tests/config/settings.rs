@@ -29,7 +29,7 @@ fn our_own_directives_work_in_both_formats() {
         request_stall_timeout = false\noutput.log = '/out'\n'listen.mode' = 0o600\n\
         [global]\nmonitor.listen = 9253\nlog.format = 'json'\npid = '/run/a.pid'",
     );
-    let Config { global, pools } = config_of(from_ini);
+    let Config { global, pools, flaws } = config_of(from_ini);
     assert_eq!(global.monitor_listen, Some(Address::Tcp(([127, 0, 0, 1], 9253).into())));
     assert_eq!(
         (global.log_format, global.control_socket.clone()),
@@ -42,7 +42,7 @@ fn our_own_directives_work_in_both_formats() {
     assert_eq!((pool.pm.max_memory, pool.pm.max_queue_time), (Some(2 << 30), Some(Duration::from_millis(1500))));
     assert_eq!((pool.stall_timeout, pool.output.catch, pool.listen.as_ref().unwrap().mode), (None, true, 0o600));
     assert_eq!((pool.watch.len(), pool.limit_extensions.len()), (2, 0));
-    assert_eq!(config_of(from_toml), Config { global, pools });
+    assert_eq!(config_of(from_toml), Config { global, pools, flaws });
 }
 
 #[test]

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::Reader;
-use crate::config::Level;
 use crate::config::expression::Expression;
 use crate::config::report::Place;
+use crate::config::{Level, Subject};
 
 pub const MAX_FILE_BYTES: usize = 8 << 20;
 /// Lower, because the TOML parser can need 200 bytes of memory for each byte of a file.
@@ -18,6 +18,8 @@ pub const MAX_TOTAL_BYTES: usize = 64 << 20;
 pub const MAX_FILES: usize = 50_000;
 /// The main file counts as one.
 pub const MAX_INCLUDE_DEPTH: usize = 5;
+
+const WILDCARDS: [char; 3] = ['*', '?', '['];
 
 #[derive(Default)]
 pub struct Usage {
@@ -85,13 +87,23 @@ impl Reader<'_> {
             let text = format!("Nothing matches the include pattern '{shown}' {}.", origin(self));
             self.report.add(Level::Warning, text, None, "");
         }
+        // Such a file may be a customer's, whose lines must not land in the section of the one before.
+        let is_set_apart = pattern.contains(WILDCARDS) && self.document.global.skip_broken_pools.get();
+        let outer_scope = self.scope;
         for path in paths {
             if self.must_stop() {
                 break;
             }
-            let errors = self.report.errors;
+            if pattern.contains(WILDCARDS) {
+                self.report.subject = Subject::file(&path);
+            }
+            if is_set_apart {
+                (self.scope, self.needs_header) = (None, true);
+            }
+            let errors = self.report.fatal_errors();
             self.read_file(&path, Some(place));
-            if self.report.errors > errors {
+            self.enter(if is_set_apart { outer_scope } else { self.scope });
+            if self.report.fatal_errors() > errors {
                 self.report.error(format!("Unable to include {} {}", path.display(), origin(self)), None);
             }
         }
@@ -108,7 +120,7 @@ impl Reader<'_> {
 
     pub(super) fn give_up(&mut self, why: String, place: Option<Place>) {
         if !self.usage.exhausted {
-            self.report.is_muted = false;
+            (self.report.is_muted, self.report.subject) = (false, Subject::default());
             self.report.error(why, place);
         }
         self.usage.exhausted = true;
@@ -136,7 +148,7 @@ fn read_text(path: &Path) -> io::Result<Rc<str>> {
 
 /// In sorted order. `None` if the pattern is malformed or its directory cannot be listed.
 fn matching_files(base: &Path, pattern: &str) -> Option<Vec<PathBuf>> {
-    if let Some(wildcard) = pattern.find(['*', '?', '[']) {
+    if let Some(wildcard) = pattern.find(WILDCARDS) {
         let directory = pattern[..wildcard].rfind('/').map_or("", |slash| &pattern[..=slash]);
         Path::new(".").join(base).join(directory).read_dir().ok()?;
     }

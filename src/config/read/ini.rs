@@ -56,6 +56,10 @@ impl Reader<'_> {
         if key.is_none() && name.eq_ignore_ascii_case("include") {
             return self.include(value, place);
         }
+        if self.needs_header {
+            return self
+                .skip_section(name_place, "with skip_broken_pools, this file must begin with a section's header");
+        }
         let Some(scope) = self.scope else { return };
         if key.is_some() && scope == Scope::Global {
             let hint = "this belongs in a pool's section";

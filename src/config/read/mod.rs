@@ -14,12 +14,12 @@ pub use defaults::DEFAULTS;
 pub use files::{MAX_FILE_BYTES, MAX_FILES, MAX_INCLUDE_DEPTH, MAX_TOML_FILE_BYTES, MAX_TOTAL_BYTES, is_toml};
 pub use rows::{Row, Rows, adds_up, constant_expression};
 
-use super::PhpNames;
 use super::expression::Expression;
 use super::paths::Prefix;
 use super::report::{Place, Report, closest};
 use super::schema::{GLOBAL, GlobalSettings, POOL, PoolSettings};
 use super::setting::{Directive, Input, Slot};
+use super::{PhpNames, Subject};
 
 const COMMENT_HINT: &str = "a comment starts with ';'";
 const MAX_POOL_NAME_BYTES: usize = 255;
@@ -107,6 +107,7 @@ pub(super) fn read(
         purpose,
         prefix,
         scope: Some(Scope::Global),
+        needs_header: false,
         pool_numbers: HashMap::new(),
         ini_entries: HashMap::new(),
         defaults: Vec::new(),
@@ -125,6 +126,8 @@ struct Reader<'a> {
     prefix: Prefix,
     /// `None` after a section header that was wrong.
     scope: Option<Scope>,
+    /// Whether the file must open a section of its own before its first setting.
+    needs_header: bool,
     /// By lower-case name.
     pool_numbers: HashMap<String, usize>,
     ini_entries: HashMap<String, Option<String>>,
@@ -136,7 +139,6 @@ struct Reader<'a> {
 impl Reader<'_> {
     /// Opens a section, or reopens one whose name differs only in case.
     fn open_section(&mut self, written_name: Expression, place: Place) {
-        self.scope = None;
         let name = match self.evaluate(written_name.clone(), place) {
             Ok(name) if name.is_empty() && self.purpose == Purpose::Transcribe => written_name.to_string(),
             Ok(name) => name.trim().to_owned(),
@@ -147,8 +149,7 @@ impl Reader<'_> {
             return self.skip_section(place, &why);
         }
         if name.eq_ignore_ascii_case("global") {
-            self.scope = Some(Scope::Global);
-            return;
+            return self.enter(Some(Scope::Global));
         }
         let pools = &mut self.document.pools;
         let number = *self.pool_numbers.entry(name.to_ascii_lowercase()).or_insert(pools.len());
@@ -158,11 +159,27 @@ impl Reader<'_> {
         if number == pools.len() {
             pools.push(PoolSection { name, written_name, place, settings: Default::default(), rows: Rows::default() });
         }
-        self.scope = Some(Scope::Pool(number));
+        self.enter(Some(Scope::Pool(number)));
+    }
+
+    /// What follows is that section's, and so are its mistakes. Those outside any are their file's.
+    fn enter(&mut self, scope: Option<Scope>) {
+        (self.scope, self.needs_header) = (scope, false);
+        match scope {
+            Some(Scope::Pool(number)) if self.document.pools[number].name != DEFAULTS => {
+                self.report.subject = Subject::pool(&self.document.pools[number].name);
+            }
+            Some(_) => self.report.subject = Subject::default(),
+            None => {}
+        }
     }
 
     fn skip_section(&mut self, place: Place, why: &str) {
-        self.scope = None;
+        self.enter(None);
+        // No pool may start without the defaults, which can hold its confinement.
+        let header = self.report.line_at(place).to_ascii_lowercase();
+        let may_concern_all = header.starts_with('[') && (header.contains(DEFAULTS) || header.contains("global"));
+        self.report.subject = if may_concern_all { Subject::default() } else { Subject::file(self.report.path(place)) };
         self.document.lost_section = true;
         self.report.line_error(place, why, "");
     }
@@ -193,6 +210,7 @@ impl Reader<'_> {
         if let Err(why) = input.and_then(|input| self.slot(scope, index).assign(input)) {
             self.bad_value(scope, index, place, why, "");
         }
+        self.report.is_lenient |= self.document.global.skip_broken_pools.get();
     }
 
     fn bad_value(&mut self, scope: Scope, index: usize, place: Place, why: &str, hint: &str) {
@@ -208,6 +226,8 @@ impl Reader<'_> {
     fn guess_meaning(&mut self, scope: Scope, name: &str, place: Place) -> String {
         if name.starts_with('#') {
             return COMMENT_HINT.into();
+        } else if self.report.has_heard_enough() {
+            return String::new();
         }
         match scope {
             Scope::Global if Scope::Pool(0).find(name).is_some() => return "this belongs in a pool's section".into(),

@@ -6,11 +6,11 @@ use std::ops::Range;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::{Assignment, Reader, Scope, Written};
+use super::{Assignment, DEFAULTS, Reader, Scope, Written};
 use crate::config::expression::{Expression, Piece, Variable};
 use crate::config::forms::{Shape, Table};
-use crate::config::ini;
-use crate::config::report::{MAX_ERRORS, Place, suggestion};
+use crate::config::report::{MAX_ERRORS, Place, lines, suggestion};
+use crate::config::{Subject, ini};
 
 const MAX_NAME_BYTES: usize = 1024;
 
@@ -32,6 +32,16 @@ impl Reader<'_> {
     pub(super) fn read_toml(&mut self, number: usize, text: &str) {
         let (root, mut errors) = DeTable::parse_recoverable(text);
         let mut file = File { number, bad_lines: HashSet::new(), includes: Vec::new() };
+        let (outer_scope, outer_subject) = (self.scope, self.report.subject.clone());
+        let (mut headers, mut header) = (header_lines(number, text).into_iter().peekable(), None);
+        // A mistake that went unheard would leave its pool running on the parser's guesses.
+        if errors.len() > MAX_ERRORS && self.report.is_lenient {
+            let text = format!(
+                "{} has more than {MAX_ERRORS} syntax errors",
+                self.report.path(Place::new(number, 0..0)).display()
+            );
+            return self.report.error(text, None);
+        }
         errors.truncate(MAX_ERRORS);
         errors.sort_by_key(|error| error.span().map(|span| span.start));
         for error in errors {
@@ -39,16 +49,28 @@ impl Reader<'_> {
             if file.bad_lines.insert(self.report.line_number(place)) {
                 let line = text.lines().nth(self.report.line_number(place).saturating_sub(1)).unwrap_or_default();
                 let hint = if line.contains('\u{a0}') { "this line has a no-break space; use a plain one" } else { "" };
-                self.report.line_error(place, format!("syntax error, {}", error.message()), hint);
+                let mut before = None;
+                while let Some(next) = headers.next_if(|next| next.start <= place.start) {
+                    before = header.replace(next);
+                }
+                let why = format!("syntax error, {}", error.message());
+                self.report.subject = outer_subject.clone();
+                // The lines below a bad header may have gone into the table above it.
+                let is_in_header = header.is_some_and(|header| place.start <= header.end);
+                self.blame_table(if is_in_header { before } else { header }, is_in_header, place);
+                self.report.line_error(place, why, hint);
             }
         }
 
-        let outer_scope = self.scope;
         for (key, value) in root.get_ref() {
+            self.report.subject = outer_subject.clone();
             let place = Place::new(number, key.span());
             match (key.get_ref().to_ascii_lowercase().as_str(), value.get_ref()) {
                 ("include", _) => file.includes.push(value),
-                ("global", DeValue::Table(table)) => self.toml_section(&mut file, Scope::Global, table),
+                ("global", DeValue::Table(table)) => {
+                    self.enter(Some(Scope::Global));
+                    self.toml_section(&mut file, Scope::Global, table);
+                }
                 ("pool", DeValue::Table(pools)) => self.toml_pools(&mut file, pools),
                 _ if self.is_on_bad_line(&file, place) => {}
                 (name, value) => {
@@ -67,6 +89,7 @@ impl Reader<'_> {
             let patterns = value.get_ref().as_array().map_or(std::slice::from_ref(value), |array| array);
             for pattern in patterns {
                 let place = Place::new(number, pattern.span());
+                self.report.subject = outer_subject.clone();
                 match pattern.get_ref().as_str().ok_or("expected a string".into()).and_then(template) {
                     _ if self.must_stop() => {}
                     Ok(pattern) => {
@@ -80,6 +103,20 @@ impl Reader<'_> {
             }
         }
         self.scope = outer_scope;
+    }
+
+    /// Makes a syntax error the mistake of the table with this header. It can also have hidden the file's later pools.
+    fn blame_table(&mut self, header: Option<Place>, is_in_next_header: bool, error: Place) {
+        let line = self.report.line_at(error).to_ascii_lowercase();
+        if is_in_next_header && (line.contains(DEFAULTS) || line.contains("global")) {
+            return self.report.subject = Subject::default();
+        }
+        let Some(header) = header else { return };
+        let pool = pool_in_header(self.report.line_at(header)).filter(|name| name != DEFAULTS);
+        self.report.subject = match pool.and_then(|name| self.evaluate(template(&name).ok()?, header).ok()) {
+            Some(name) => Subject { pool: Some(name.trim().into()), file: Some(self.report.path(error).into()) },
+            None => Subject::default(),
+        };
     }
 
     fn toml_pools<'a>(&mut self, file: &mut File<'a>, pools: &'a DeTable<'a>) {
@@ -138,6 +175,18 @@ impl Reader<'_> {
     fn is_on_bad_line(&self, file: &File, place: Place) -> bool {
         !file.bad_lines.is_empty() && file.bad_lines.contains(&self.report.line_number(place))
     }
+}
+
+fn header_lines(file: usize, text: &str) -> Vec<Place> {
+    let headers = lines(text).filter(|(_, line)| line.trim_start().starts_with('['));
+    headers.map(|(start, line)| Place::new(file, start..start + line.len())).collect()
+}
+
+fn pool_in_header(line: &str) -> Option<String> {
+    let root = DeTable::parse_recoverable(line).0;
+    let (key, pools) = root.get_ref().iter().next()?;
+    let (name, _) = pools.get_ref().as_table()?.iter().next()?;
+    key.get_ref().eq_ignore_ascii_case("pool").then(|| name.get_ref().to_string())
 }
 
 /// The parser bounds how deep tables nest.

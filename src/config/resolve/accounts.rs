@@ -1,6 +1,6 @@
 //! Users and groups. Each is looked up once, since a thousand pools often share a few.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use nix::unistd::{Gid, Group, Uid, User};
 
@@ -81,6 +81,12 @@ impl Checker<'_> {
             self.say(Level::Error, origin, &format!("cannot get gid for group '{name}'"), "no such group");
         }
         gid
+    }
+
+    pub(super) fn control_users(&mut self, settings: &PoolSettings) -> Vec<u32> {
+        let names = settings.control_users.get().items;
+        let accounts = names.iter().filter_map(|name| self.user(name, settings.control_users.origin));
+        accounts.map(|account| account.uid).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     /// Who the workers become, and the entry that their `USER` and `HOME` come from.

@@ -66,6 +66,7 @@ impl Checker<'_> {
             systemd_interval: unless_zero(settings.systemd_interval.get().0),
             control_socket,
             monitor_listen: self.monitor_address(&mut settings.monitor_listen),
+            skip_broken_pools: settings.skip_broken_pools.get(),
             cache_max_memory: match settings.cache_max_memory.value {
                 None => CacheLimit::QuarterOfMemory,
                 Some(SizeOrOff(0)) => CacheLimit::Off,

@@ -12,7 +12,7 @@ mod pool;
 mod warmup;
 mod worker;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 pub use global::pid_and_control_socket;
@@ -22,9 +22,10 @@ use super::paths::Prefix;
 use super::read::Document;
 use super::report::{Place, Report};
 use super::setting::{Origin, Setting};
-use super::{Address, Config, Level, Limits, Options, PhpBinary, PhpChoice, PhpNames};
+use super::{Address, Config, Level, Limits, Options, PhpBinary, PhpChoice, PhpNames, Subject};
 
 pub fn resolve(document: &mut Document, options: &Options, php: &mut dyn PhpNames, report: &mut Report) -> Config {
+    report.subject = Subject::default();
     if let Some(prefix) = options.prefix.as_ref().filter(|prefix| !prefix.is_dir()) {
         report.error(format!("the global prefix '{}' does not exist or is not a directory", prefix.display()), None);
     }
@@ -37,22 +38,22 @@ pub fn resolve(document: &mut Document, options: &Options, php: &mut dyn PhpName
         prefix: Prefix::state(options),
         accounts: accounts::Accounts::default(),
         listeners: HashMap::new(),
+        pool_addresses: HashSet::new(),
         task_pools: worker::task_pools(&document.pools),
     };
     let global = checker.global(&mut document.global);
-    if document.pools.is_empty() && !document.lost_section {
+    if document.pools.is_empty() && !document.lost_section && !document.incomplete {
         checker
             .report
             .error("No pool defined. at least one pool section must be specified in config file".into(), None);
     }
-    Config { global, pools: document.pools.iter_mut().map(|pool| checker.pool(pool)).collect() }
+    Config { global, pools: document.pools.iter_mut().map(|pool| checker.pool(pool)).collect(), flaws: Vec::new() }
 }
 
 struct Checker<'a> {
     options: &'a Options,
     php: &'a mut dyn PhpNames,
-    /// `None` for a choice that has failed, which is said only once.
-    binaries: HashMap<PhpChoice, Option<PhpBinary>>,
+    binaries: HashMap<PhpChoice, Result<PhpBinary, String>>,
     report: &'a mut Report,
     /// The name and header of the pool being checked.
     pool: Option<(String, Place)>,
@@ -60,6 +61,7 @@ struct Checker<'a> {
     accounts: accounts::Accounts,
     /// Who has each address.
     listeners: HashMap<Address, String>,
+    pool_addresses: HashSet<Address>,
     /// Their names as first spelt, by lower-case name.
     task_pools: HashMap<String, String>,
 }

@@ -14,11 +14,13 @@ impl Checker<'_> {
         if !kind.runs_php() {
             return None;
         }
-        if !self.binaries.contains_key(&choice) {
-            let found = self.php.binary(&choice).map_err(|reason| self.error(origin, reason));
-            self.binaries.insert(choice.clone(), found.ok());
+        // A failure is told once, unless each pool is judged by itself.
+        let is_news = self.report.is_lenient || !self.binaries.contains_key(&choice);
+        let found = self.binaries.entry(choice).or_insert_with_key(|choice| self.php.binary(choice)).clone();
+        if let Some(reason) = found.as_ref().err().filter(|_| is_news) {
+            self.error(origin, reason);
         }
-        let binary = self.binaries.get(&choice)?.clone()?;
+        let binary = found.ok()?;
         if kind != WorkerKind::Php && binary.version < PhpVersion::OLDEST_WITH_LOOPS {
             let (kind, oldest, path) = (kind.show(), PhpVersion::OLDEST_WITH_LOOPS, binary.path.display());
             let text = format!("a {kind} pool needs PHP {oldest} or later, and {path} is {}", binary.version);

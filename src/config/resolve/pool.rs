@@ -8,7 +8,9 @@ use crate::config::paths::Prefix;
 use crate::config::read::{PoolSection, Rows};
 use crate::config::schema::PoolSettings;
 use crate::config::setting::Setting;
-use crate::config::{AccessLog, Address, Confinement, Level, Output, Pool, Slowlog, StatusPages};
+use crate::config::{
+    AccessLog, Address, Confinement, Level, Occasion, Output, Pool, Slowlog, Source, StatusPages, Subject,
+};
 
 const TRACE_DEPTH: i32 = 20;
 
@@ -16,6 +18,7 @@ impl Checker<'_> {
     pub(super) fn pool(&mut self, section: &mut PoolSection) -> Pool {
         let PoolSection { name, place, settings, rows, .. } = section;
         self.pool = Some((name.clone(), *place));
+        self.report.subject = Subject::pool(name);
         self.prefix = Prefix::global(self.options);
         if let Some(prefix) = self.directory("prefix", &mut settings.prefix) {
             self.prefix = Prefix(prefix.to_string_lossy().into_owned());
@@ -54,6 +57,7 @@ impl Checker<'_> {
         let kind = self.kind(settings, confinement.chroot.as_deref());
         Pool {
             name: name.clone(),
+            source: Source(self.report.path(*place).into()),
             listen,
             warmup: self.warmup(settings, &kind, confinement.chroot.as_deref()),
             kind,
@@ -65,6 +69,7 @@ impl Checker<'_> {
             watch: self.watch(settings),
             dispatch: self.dispatch(settings),
             task_pools: self.permitted_task_pools(settings),
+            control_users: self.control_users(settings),
             php,
             limit_extensions: worker::limit_extensions(settings),
             status,
@@ -91,8 +96,12 @@ impl Checker<'_> {
         status: Option<&Address>,
     ) {
         let pool = self.pool.clone();
+        // Only the master knows which of two pools has had an address before, and so may keep it.
+        let leaves_it_to_master = self.report.is_lenient && self.options.occasion != Occasion::Start;
         for (suffix, address, setting) in [("", main, &settings.listen), ("_status", status, &settings.status_listen)] {
-            if let Some(address) = address {
+            if let Some(address) = address
+                && (self.pool_addresses.insert(address.clone()) || !leaves_it_to_master)
+            {
                 self.pool = pool.as_ref().map(|(_, header)| (format!("{name}{suffix}"), *header));
                 self.claim(address, format!("in another pool '{name}{suffix}'"), setting.origin);
             }

@@ -2,4 +2,5 @@
 
 pub mod command;
 pub mod queries;
+pub mod selection;
 pub mod socket;

@@ -1,8 +1,11 @@
 //! The answers to the commands that change nothing.
 
 use super::command::{Answer, Origin};
+use super::selection::{Caller, Selection};
+use crate::config::Config;
 use crate::log::line::escape::{Escape, tame_json};
 use crate::master::Invocation;
+use crate::monitor::Key;
 use crate::status::{self, Overview, Phase, table};
 
 pub fn status(overview: &Overview, as_json: bool) -> Answer {
@@ -13,6 +16,13 @@ pub fn status(overview: &Overview, as_json: bool) -> Answer {
     if overview.pools.iter().any(|pool| pool.active() > 0) {
         text += &format!("\n{}", table::requests(overview));
     }
+    if let Some(link) = &overview.monitor_link {
+        text += &format!("\nThe live page, with the paths of requests: {link}\n");
+    }
+    if !overview.broken_pools.is_empty() {
+        text += "\n";
+        text.extend(overview.broken_pools.iter().map(|pool| format!("{}\n", pool.flaw.describe(pool.is_serving))));
+    }
     if let Some(pid) = overview.old_master {
         text += &format!("\nThe old master (pid {pid}) is still finishing its requests, which are not listed here.\n");
     }
@@ -21,6 +31,12 @@ pub fn status(overview: &Overview, as_json: bool) -> Answer {
         text.extend(failure.reason.lines().map(|line| format!("  {}\n", Escape::TextKeepingTabs.apply(line))));
     }
     Answer::success(text)
+}
+
+/// `None` where the monitor asks for no token. One of `control.users` gets none that opens all pools.
+pub fn monitor_link(config: &Config, key: &Key, selection: &Selection, caller: Caller) -> Option<String> {
+    let address = config.global.monitor_listen.as_ref().filter(|_| config.has_several_users())?;
+    (caller == Caller::Operator || selection.only.is_some()).then(|| key.link(address, selection.only.as_deref()))
 }
 
 /// The answer to `fpm trace` when there is nothing to trace.
@@ -38,6 +54,9 @@ pub fn ping(overview: &Overview) -> Answer {
     match overview.phase {
         Phase::Starting => Answer::failure("fpm is starting"),
         Phase::Stopping => Answer::failure("fpm is stopping"),
+        Phase::Serving if overview.pools.is_empty() => Answer::failure(
+            overview.broken_pools.first().map_or("there is no pool".into(), |it| it.flaw.describe(false)),
+        ),
         Phase::Serving if wedged.is_empty() => Answer::success("pong\n"),
         Phase::Serving => Answer::failure(wedged.join("\n")),
     }

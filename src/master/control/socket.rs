@@ -1,5 +1,6 @@
 //! Connections to the control socket and the monitor: one request, one response, each within caps.
 
+use std::collections::HashSet;
 use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::rc::Rc;
@@ -9,11 +10,12 @@ use nix::unistd::geteuid;
 use slotmap::SlotMap;
 
 use super::command::{Answer, Command};
-use crate::config::Address;
+use super::selection::Caller;
+use crate::config::{Address, Config, Level};
 use crate::event::Interest;
 use crate::master::acceptor::Acceptor;
 use crate::master::ctx::{Ctx, earliest};
-use crate::master::host::listener::Listener;
+use crate::master::host::listener::{Listener, Terms};
 use crate::master::ids::{ClientId, Service, Token};
 use crate::master::poller::Watched;
 use crate::monitor::{self, Parsed};
@@ -22,6 +24,8 @@ use crate::sys::{socket, would_block};
 
 /// For each service.
 const MAX_CLIENTS: usize = 64;
+/// For each of `control.users`, beside those.
+const MAX_GUEST_CLIENTS: usize = 4;
 const MAX_REQUEST: usize = 16 * 1024;
 /// For the request to come, and again for the response to be taken.
 const CLIENT_TIME: Duration = Duration::from_secs(5);
@@ -32,11 +36,14 @@ pub struct Control {
     /// In the order of `Service`.
     acceptors: [Option<Acceptor>; 2],
     clients: SlotMap<ClientId, Client>,
+    /// The `control.users` of all pools.
+    guests: HashSet<u32>,
 }
 
 struct Client {
     fd: Watched<OwnedFd>,
     service: Service,
+    caller: Caller,
     stage: Stage,
     accepted: Moment,
 }
@@ -64,7 +71,7 @@ enum Stage {
 }
 
 pub enum Request {
-    Command(Command),
+    Command(Command, Caller),
     Page(monitor::Request),
 }
 
@@ -80,13 +87,28 @@ impl Stage {
     }
 }
 
-/// Whether a peer would have got through a socket file that only the master's user can open.
-fn could_open_own_file(connection: &OwnedFd) -> bool {
-    let is_own_user = socket::peer_user(connection).is_some_and(|user| user.is_root() || user == geteuid());
-    is_own_user && socket::shares_root_directory(connection)
-}
-
 impl Control {
+    /// Opens the control socket to the users that this configuration names, or closes it to all others.
+    pub fn admit_guests(&mut self, config: &Config, socket: Option<&Rc<Listener>>, ctx: &mut Ctx) {
+        self.guests = config.pools.iter().flat_map(|pool| pool.control_users.clone()).collect();
+        let terms = Terms::with_mode(if self.guests.is_empty() { 0o600 } else { 0o666 });
+        if let Some(Err(reason)) = socket.map(|socket| socket.apply(&terms)) {
+            ctx.logs.say(Level::Warning, reason);
+        }
+    }
+
+    /// `None` for a peer that is to be turned away. The file's mode may have changed since it connected.
+    fn identify(&self, connection: &OwnedFd, is_abstract: bool) -> Option<Caller> {
+        let user =
+            socket::peer_user(connection).filter(|_| !is_abstract || socket::shares_root_directory(connection))?;
+        if user.is_root() || user == geteuid() {
+            return Some(Caller::Operator);
+        }
+        let guest = Caller::Guest(user.as_raw());
+        let has_room = self.clients.values().filter(|client| client.caller == guest).count() < MAX_GUEST_CLIENTS;
+        (has_room && self.guests.contains(&user.as_raw())).then_some(guest)
+    }
+
     /// Accepts on these listeners from now on, ends what is overdue, and gives the next deadline.
     pub fn settle(&mut self, listeners: &[Option<Rc<Listener>>; 2], ctx: &Ctx) -> Option<Moment> {
         let mut deadline = None;
@@ -112,17 +134,18 @@ impl Control {
     pub fn accept(&mut self, service: Service, ctx: &Ctx) -> Vec<ClientId> {
         let Some(acceptor) = &mut self.acceptors[service as usize] else { return Vec::new() };
         let mut new_clients = Vec::new();
-        let is_open_to_all = matches!(acceptor.listener().address, Address::Abstract(_));
+        let is_abstract = matches!(acceptor.listener().address, Address::Abstract(_));
         for (fd, _) in acceptor.accept(MAX_CLIENTS / 4, ctx.now).0 {
-            if is_open_to_all && !could_open_own_file(&fd) {
-                continue;
-            }
-            self.make_room(service);
+            let caller =
+                if service == Service::Control { self.identify(&fd, is_abstract) } else { Some(Caller::Operator) };
+            let Some(caller) = caller else { continue };
+            self.make_room(service, caller);
             new_clients.extend(self.clients.try_insert_with_key(|id| {
                 let stage = Stage::Reading { request: Vec::new(), until: ctx.now + CLIENT_TIME };
                 ctx.poller.add_for_input(fd, Token::Client(id)).map(|fd| Client {
                     fd,
                     service,
+                    caller,
                     stage,
                     accepted: ctx.now,
                 })
@@ -132,8 +155,8 @@ impl Control {
     }
 
     /// The oldest makes way, so that silent connections cannot lock a probe out.
-    fn make_room(&mut self, service: Service) {
-        let others = || self.clients.iter().filter(|(_, client)| client.service == service);
+    fn make_room(&mut self, service: Service, caller: Caller) {
+        let others = || self.clients.iter().filter(|(_, client)| (client.service, client.caller) == (service, caller));
         let passive =
             others().filter(|(_, client)| !matches!(client.stage, Stage::Waiting | Stage::AwaitingTraces { .. }));
         if let Some((oldest, _)) = passive.min_by_key(|(_, client)| client.accepted)
@@ -168,7 +191,7 @@ impl Control {
                 _ => return None,
             },
             Service::Control if !request.ends_with(b"\n") && request.len() <= MAX_REQUEST => return None,
-            Service::Control => serde_json::from_slice(request).map(Request::Command),
+            Service::Control => serde_json::from_slice(request).map(|command| Request::Command(command, client.caller)),
         };
         client.stage = Stage::Waiting;
         if let Err(error) = &parsed {

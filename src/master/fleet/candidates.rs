@@ -87,8 +87,10 @@ impl Candidates {
         self.all().map(|candidate| candidate.generation.runtime.tenant)
     }
 
-    pub fn failure(&self) -> Option<String> {
-        self.proofs.iter().find_map(|proof| proof.candidate.failure())
+    /// The names of the pools, each with the reason.
+    pub fn failures(&self) -> impl Iterator<Item = (String, String)> {
+        let candidates = self.proofs.iter().map(|proof| &proof.candidate);
+        candidates.filter_map(|it| it.failure().map(|reason| (it.generation.config.name.clone(), reason.into())))
     }
 
     pub fn are_done(&self) -> bool {
@@ -104,6 +106,13 @@ impl Candidates {
     pub fn dismiss(&mut self, ctx: &mut Ctx) {
         self.all().for_each(|candidate| candidate.dismiss(ctx));
         *self = Self::default();
+    }
+
+    pub fn dismiss_those_of(&mut self, pool: &str, ctx: &mut Ctx) {
+        let is_its = |candidate: &Candidate| candidate.generation.config.name == pool;
+        self.all().filter(|candidate| is_its(candidate)).for_each(|candidate| candidate.dismiss(ctx));
+        self.proofs.retain(|proof| !is_its(&proof.candidate));
+        self.refills.retain(|refill| !is_its(&refill.candidate));
     }
 
     /// Starts those that may start, and gives the next deadline.

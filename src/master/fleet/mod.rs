@@ -47,8 +47,8 @@ pub struct Fleet {
     pub candidates: Candidates,
     pub emergency_restart: Option<(u32, Duration)>,
     pub is_stopping: bool,
-    /// Why the first tenant of that configuration failed.
-    failed_tenant: Option<String>,
+    /// The names of the pools on trial whose managers have failed, each with the reason.
+    failed_on_trial: Vec<(String, String)>,
     tasks: Tasks,
     exits: Exits,
     crashes: SecondaryMap<PoolId, Crashes>,
@@ -132,12 +132,17 @@ impl Fleet {
         }
     }
 
-    pub fn trial_failure(&self) -> Option<String> {
-        self.failed_tenant.clone().or_else(|| self.candidates.failure())
+    pub fn has_trial_failure(&self) -> bool {
+        !self.failed_on_trial.is_empty() || self.candidates.failures().next().is_some()
+    }
+
+    /// The names of the pools, each with the reason. A candidate's failure stands until it is dismissed.
+    pub fn take_trial_failures(&mut self) -> Vec<(String, String)> {
+        self.failed_on_trial.drain(..).chain(self.candidates.failures()).collect()
     }
 
     pub fn dismiss_candidates(&mut self, ctx: &mut Ctx) {
-        self.failed_tenant = None;
+        self.failed_on_trial.clear();
         self.candidates.dismiss(ctx);
     }
 
@@ -267,7 +272,7 @@ impl Fleet {
 
     fn on_manager_failed(&mut self, id: TenantId, reason: &str, is_persistent: bool, ctx: &mut Ctx) {
         if let Some(tenant) = self.tenants.get(id).filter(|tenant| tenant.tenure != Tenure::InForce) {
-            self.failed_tenant.get_or_insert(format!("{} {reason}", tenant.label()));
+            self.failed_on_trial.extend(tenant.spec.pools.iter().map(|name| (name.clone(), reason.into())));
             return;
         }
         if let Some(pool) = self.pools.all().find(|pool| pool.tenant() == id) {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::listener::{Listener, Terms};
 use super::systemd::Notifier;
-use crate::config::{Address, Config, Global, Message, PhpBinary};
+use crate::config::{Address, Config, Global, Message, Occasion, PhpBinary};
 use crate::master::ids::Token;
 use crate::master::poller::Poller;
 use crate::protocol::ToManager;
@@ -72,6 +72,7 @@ pub enum Target {
 #[derive(Clone, Copy)]
 pub enum Loading {
     Config {
+        occasion: Occasion,
         with_ini_digests: bool,
     },
     /// Has the binary for an upgrade test the configuration.
@@ -85,21 +86,22 @@ pub enum Loaded {
     Mistakes(String),
 }
 
-/// A configuration without mistakes, and what was found out beside it.
+/// A configuration that can be used, and what was found out beside it.
 #[derive(Serialize, Deserialize)]
 pub struct Reading {
     pub config: Config,
     pub messages: Vec<Message>,
     /// Of each PHP that could be started. See `PhpFacts::ini_digest`.
     pub ini_digests: HashMap<PhpBinary, u64>,
-    /// Why a log cannot be opened again, with its pool.
-    pub lost_logs: Vec<(Option<String>, String)>,
+    /// Why the error log cannot be opened again, and why one of a pool's cannot, by its name.
+    pub lost_error_log: Option<String>,
+    pub lost_logs: HashMap<String, String>,
 }
 
 impl From<Config> for Loaded {
     fn from(config: Config) -> Self {
-        let (messages, ini_digests, lost_logs) = Default::default();
-        Self::Config(Box::new(Reading { config, messages, ini_digests, lost_logs }))
+        let (messages, ini_digests, lost_error_log, lost_logs) = Default::default();
+        Self::Config(Box::new(Reading { config, messages, ini_digests, lost_error_log, lost_logs }))
     }
 }
 

@@ -3,12 +3,12 @@
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use super::interface::{Loaded, Reading};
 use super::launcher::Launcher;
-use crate::config::{self, Config, Global, Level, LogTarget};
+use crate::config::{self, Global, LogTarget, Message, Occasion};
 use crate::log::{Log, Logs};
 use crate::protocol::handover;
 use crate::sys::{self, Context, signal};
@@ -33,19 +33,19 @@ impl Invocation {
     }
 
     /// It may block.
-    pub fn load(&self, launcher: &mut Launcher, with_ini_digests: bool) -> Loaded {
-        let config::Loaded { config, messages, .. } = config::load(&self.options, &mut launcher.php_names());
-        if let Some(config) = config {
-            let php_pools = config.pools.iter().filter(|pool| with_ini_digests && pool.kind.runs_php());
-            let binaries: HashSet<_> = php_pools.map(|pool| pool.php.binary.clone()).collect();
-            let ini_digests =
-                binaries.into_iter().filter_map(|it| Some((it.clone(), launcher.ini_digest(&it)?))).collect();
-            let lost_logs = lost_logs(&config);
-            return Loaded::Config(Reading { config, messages, ini_digests, lost_logs }.into());
-        }
-        let mistakes = messages.into_iter().filter(|message| message.level >= Level::Error);
-        let lines: Vec<_> = mistakes.flat_map(|message| std::iter::once(message.text).chain(message.detail)).collect();
-        Loaded::Mistakes(lines.join("\n"))
+    pub fn load(&self, launcher: &mut Launcher, occasion: Occasion, with_ini_digests: bool) -> Loaded {
+        let options = config::Options { occasion, ..self.options.clone() };
+        let config::Loaded { config, messages, .. } = config::load(&options, &mut launcher.php_names());
+        let Some(config) = config else { return Loaded::Mistakes(Message::errors_in(&messages)) };
+        let php_pools = config.pools.iter().filter(|pool| with_ini_digests && pool.kind.runs_php());
+        let binaries: HashSet<_> = php_pools.map(|pool| pool.php.binary.clone()).collect();
+        let ini_digests = binaries.into_iter().filter_map(|it| Some((it.clone(), launcher.ini_digest(&it)?))).collect();
+        let lost_error_log = match &config.global.error_log {
+            LogTarget::File(path) => why_lost("error_log", path),
+            LogTarget::Syslog { .. } => None,
+        };
+        let lost_logs = config.pools.iter().filter_map(|pool| Some((pool.name.clone(), lost_log(pool)?))).collect();
+        Loaded::Config(Reading { config, messages, ini_digests, lost_error_log, lost_logs }.into())
     }
 
     /// It may block.
@@ -70,21 +70,14 @@ impl Invocation {
     }
 }
 
+fn lost_log(pool: &config::Pool) -> Option<String> {
+    let access = pool.access_log.as_ref().map(|log| ("access.log", &log.path));
+    let slow = pool.slowlog.as_ref().map(|log| ("slowlog", &log.path));
+    let output = pool.output.log.as_ref().map(|path| ("output.log", path));
+    [access, slow, output].into_iter().flatten().find_map(|(name, path)| why_lost(name, path))
+}
+
 /// The master has a log open that it had before, and so would not notice that its folder has gone.
-fn lost_logs(config: &Config) -> Vec<(Option<String>, String)> {
-    let mut logs = Vec::new();
-    if let LogTarget::File(path) = &config.global.error_log {
-        logs.push((None, "error_log", path));
-    }
-    for pool in &config.pools {
-        let access = pool.access_log.as_ref().map(|log| ("access.log", &log.path));
-        let slow = pool.slowlog.as_ref().map(|log| ("slowlog", &log.path));
-        let output = pool.output.log.as_ref().map(|path| ("output.log", path));
-        logs.extend([access, slow, output].into_iter().flatten().map(|(name, path)| (Some(&pool.name), name, path)));
-    }
-    let complain = |(pool, name, path): (Option<&String>, &str, &PathBuf)| {
-        let folder = path.parent()?.metadata().context(|| format!("failed to open {name} ({})", path.display()));
-        Some((pool.cloned(), folder.err()?))
-    };
-    logs.into_iter().filter_map(complain).collect()
+fn why_lost(name: &str, path: &Path) -> Option<String> {
+    path.parent()?.metadata().context(|| format!("failed to open {name} ({})", path.display())).err()
 }

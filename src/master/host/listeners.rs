@@ -104,6 +104,10 @@ impl Listeners {
         self.in_use.values().filter_map(Weak::upgrade).collect()
     }
 
+    pub fn has_unused(&self) -> bool {
+        !self.inherited.is_empty()
+    }
+
     /// Gives the inherited sockets that no pool wants. Dropping one closes it.
     pub fn take_unused(&mut self) -> Vec<Listener> {
         self.in_use.retain(|_, listener| listener.strong_count() > 0);

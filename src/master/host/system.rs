@@ -172,7 +172,9 @@ impl Host for System {
         let kept: Vec<_> = self.launcher.descriptors().into_iter().chain([writer.as_raw_fd()]).collect();
         let load = || {
             let loaded = match loading {
-                Loading::Config { with_ini_digests } => self.invocation.load(&mut self.launcher, with_ini_digests),
+                Loading::Config { occasion, with_ini_digests } => {
+                    self.invocation.load(&mut self.launcher, occasion, with_ini_digests)
+                }
                 Loading::NewProgram => self.invocation.test_new_program(),
             };
             postcard::to_stdvec(&loaded).map_or(1, |bytes| writer.write_all(&bytes).is_err().into())

@@ -26,7 +26,7 @@ pub struct InForce {
 
 impl InForce {
     pub fn new(invocation: Rc<Invocation>, global: Global, listeners: Listeners) -> Self {
-        let config = Rc::new(Config { global, pools: Vec::new() });
+        let config = Rc::new(Config { global, pools: Vec::new(), flaws: Vec::new() });
         Self {
             invocation,
             config,

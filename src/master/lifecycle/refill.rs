@@ -13,7 +13,7 @@ const MOST_HANDED_OVER: usize = 64 * 1024;
 
 /// A journal names its user's files, so it does not pass to another.
 pub fn owner(pool: &config::Pool) -> JournalOwner {
-    (pool.name.clone(), pool.confinement.identity.as_ref().map(|identity| identity.uid))
+    (pool.name.clone(), pool.user())
 }
 
 /// Those of the tenants that have workers. The others may sleep for good.

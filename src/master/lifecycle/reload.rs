@@ -1,13 +1,13 @@
 //! Start and reload, as one transaction: read, try, commit, roll.
 
 use std::io::{PipeReader, Read};
-use std::rc::Rc;
 use std::time::Duration;
 
 use super::in_force::{InForce, Services};
-use super::scope::{self, Changes, Pending, Scope};
-use super::trial::Trial;
-use crate::config::{Config, Level};
+use super::merge::{self, Refusal};
+use super::scope::{Changes, Pending, Scope};
+use super::trial::{Findings, Trial};
+use crate::config::{Config, Level, Message, Occasion};
 use crate::master::ctx::Ctx;
 use crate::master::error::StartError;
 use crate::master::fleet::Fleet;
@@ -33,7 +33,7 @@ pub struct Reloads {
 pub struct Reload {
     pub scope: Scope,
     pub clients: Vec<ClientId>,
-    /// Known from the commit on.
+    /// Complete from the commit on.
     pub changes: Changes,
 }
 
@@ -127,7 +127,7 @@ impl Reloads {
             Step::Loaded(Loaded::Mistakes(text)) => return Some(Progress::Failed(reload, StartError::Setup(text))),
             Step::Loaded(Loaded::Upgradable) => (Step::HandingOver, Some(Progress::Upgradable)),
             Step::Loaded(Loaded::Config(reading)) => {
-                return match prepare(*reading, &reload.scope, in_force, fleet, ctx) {
+                return match prepare(*reading, &mut reload, in_force, fleet, ctx) {
                     Ok(trial) => {
                         self.current = Some((reload, Step::Trying(trial)));
                         self.advance(in_force, fleet, ctx)
@@ -139,7 +139,8 @@ impl Reloads {
                 Ok(false) => (Step::Trying(trial), None),
                 Ok(true) => {
                     let (pools, changes) = trial.commit(in_force, fleet, ctx);
-                    reload.changes = changes;
+                    let of_others = std::mem::replace(&mut reload.changes, changes).remarks;
+                    reload.changes.remarks.extend(of_others);
                     (Step::Rolling { pools, fill_until: ctx.now + FILL_TIME }, Some(Progress::Committed))
                 }
                 Err(reason) => {
@@ -183,7 +184,9 @@ impl Reloads {
 
 fn begin(scope: &Scope, in_force: &InForce, ctx: &mut Ctx) -> Step {
     let (path, program) = (in_force.invocation.options.path.display(), in_force.invocation.program.display());
-    let reading = Some(Loading::Config { with_ini_digests: matches!(scope, Scope::Changed | Scope::Pool(_)) });
+    let occasion = if scope.pool().is_some() { Occasion::ReloadOfOnePool } else { Occasion::Reload };
+    let reading =
+        Some(Loading::Config { occasion, with_ini_digests: matches!(scope, Scope::Changed | Scope::Pool(_)) });
     let (what, loading) = match scope {
         Scope::Start | Scope::All => (format!("every pool, from {path}"), reading),
         Scope::Changed => (format!("changed pools, from {path}"), reading),
@@ -207,8 +210,8 @@ fn begin(scope: &Scope, in_force: &InForce, ctx: &mut Ctx) -> Step {
 }
 
 fn prepare(
-    Reading { mut config, mut messages, ini_digests, lost_logs }: Reading,
-    scope: &Scope,
+    Reading { config, mut messages, ini_digests, lost_error_log, lost_logs }: Reading,
+    Reload { scope, changes, .. }: &mut Reload,
     in_force: &mut InForce,
     fleet: &mut Fleet,
     ctx: &mut Ctx,
@@ -216,22 +219,32 @@ fn prepare(
     if !matches!(scope, Scope::Start | Scope::Renew(_)) {
         ctx.logs.reopen();
     }
-    if let Scope::Pool(name) = scope {
-        let pools = scope::with_one_pool(&in_force.config.pools, config.pools, |pool| pool.name == *name);
-        config =
-            Config { global: in_force.global().clone(), pools: pools.ok_or(format!("there is no pool '{name}'"))? };
-    }
-    let mut trial = Box::new(Trial::new(Rc::new(config)));
-    let prepared = trial.prepare(scope, &ini_digests, in_force, fleet, ctx);
-    let concerns = |pool: Option<&str>| match scope {
-        Scope::Pool(name) => pool == Some(name),
-        Scope::Changed => pool.is_none_or(|pool| !trial.keeps(pool)),
-        _ => true,
+    let config = match scope {
+        Scope::Pool(name) => {
+            let of_others = config.flaws.iter().filter(|flaw| !flaw.subject.is_pool(name));
+            changes.remarks.extend(of_others.map(|flaw| format!("{} is broken: {}", flaw.title(), flaw.reason)));
+            merge::with_one_pool(&in_force.config, &config, name).map_err(|refusal| match refusal {
+                Refusal::Unknown => [&[format!("there is no pool '{name}'")], &changes.remarks[..]].concat().join("\n"),
+                Refusal::Broken(subject) => Message::errors_in(messages.iter().filter(|it| it.subject == subject)),
+            })?
+        }
+        Scope::Renew(_) => config,
+        _ => merge::keeping_broken_pools(&in_force.config, config),
     };
-    messages.retain(|message| concerns(message.pool()));
+    if let Some(reason) = lost_error_log.filter(|_| scope.pool().is_none()) {
+        return Err(reason);
+    }
+    let findings = Findings { ini_digests, lost_logs };
+    let mut trial = Box::new(Trial::new(&config, scope.clone(), &findings, in_force, fleet));
+    let prepared = trial.prepare(&config, &findings, in_force, fleet, ctx);
+    let renewed = trial.renewed_pools();
+    messages.retain(|Message { subject, level, .. }| match (&*scope, &subject.pool) {
+        (Scope::Pool(name), _) => subject.is_pool(name),
+        (Scope::Changed, Some(pool)) => *level >= Level::Error || renewed.contains(&**pool),
+        _ => true,
+    });
     ctx.logs.say_all(&messages);
-    let lost_log = lost_logs.into_iter().find(|(pool, _)| concerns(pool.as_deref()));
-    match prepared.and(lost_log.map_or(Ok(()), |(_, reason)| Err(reason))) {
+    match prepared {
         Ok(()) => Ok(trial),
         Err(reason) => {
             trial.abandon(in_force, fleet, ctx);

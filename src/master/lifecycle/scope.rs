@@ -46,16 +46,6 @@ impl<Client> Pending<Client> {
     }
 }
 
-/// The pools that are in force after a reload of one pool: the old ones, with that one as the files have it now.
-pub fn with_one_pool<Pool: Clone>(old: &[Pool], new: Vec<Pool>, is_it: impl Fn(&Pool) -> bool) -> Option<Vec<Pool>> {
-    let mut replacement = new.into_iter().find(&is_it);
-    let known = replacement.is_some() || old.iter().any(&is_it);
-    let mut pools: Vec<_> =
-        old.iter().filter_map(|pool| if is_it(pool) { replacement.take() } else { Some(pool.clone()) }).collect();
-    pools.extend(replacement);
-    known.then_some(pools)
-}
-
 /// The tenants that a reload starts anew. The others keep their workers and caches.
 pub fn renewed<'a, Pool: PartialEq + 'a, Tenant: Eq + Hash>(
     scope: &Scope,
@@ -77,6 +67,8 @@ pub struct Changes {
     pub added: Vec<String>,
     pub removed: Vec<String>,
     pub has_new_globals: bool,
+    /// On broken pools.
+    pub remarks: Vec<String>,
 }
 
 impl Changes {
@@ -88,12 +80,13 @@ impl Changes {
             Scope::Changed if self.has_new_globals => {
                 "reloaded the global settings\n".to_owned() + &lines("reloaded", &self.renewed)
             }
-            Scope::Changed | Scope::Pool(_) => lines("reloaded", &self.renewed),
+            Scope::Changed | Scope::Pool(_) | Scope::Renew(_) => lines("reloaded", &self.renewed),
             _ if self.renewed.is_empty() => String::new(),
             _ => "reloaded\n".into(),
         };
         let text = renewed + &lines("added", &self.added) + &lines("removed", &self.removed);
-        if text.is_empty() { "nothing has changed\n".into() } else { text }
+        let remarks: String = self.remarks.iter().map(|remark| format!("{remark}\n")).collect();
+        if text.is_empty() { format!("nothing has changed\n{remarks}") } else { text + &remarks }
     }
 }
 
@@ -112,15 +105,6 @@ mod tests {
         }
         let taken: Vec<_> = std::iter::from_fn(|| pending.take()).collect();
         assert_eq!(taken, [(Scope::All, vec![1, 2, 3]), (renew, vec![0, 4])]);
-    }
-
-    #[test]
-    fn reloading_one_pool_changes_adds_or_removes_that_one_alone() {
-        let reload = |name| with_one_pool(&["a1", "b1", "c1"], vec!["a2", "b2", "d2"], |pool| pool.starts_with(name));
-        assert_eq!(reload('a').unwrap(), ["a2", "b1", "c1"]);
-        assert_eq!(reload('c').unwrap(), ["a1", "b1"]);
-        assert_eq!(reload('d').unwrap(), ["a1", "b1", "c1", "d2"]);
-        assert_eq!(reload('e'), None);
     }
 
     #[test]

@@ -52,9 +52,8 @@ impl Candidate {
         matches!(self.state, State::Dismissed) || self.worker().is_some_and(|worker| worker.life() == Life::Booted)
     }
 
-    pub fn failure(&self) -> Option<String> {
-        let State::Failed(reason) = &self.state else { return None };
-        Some(format!("[pool {}] {reason}", self.generation.config.name))
+    pub fn failure(&self) -> Option<&str> {
+        if let State::Failed(reason) = &self.state { Some(reason) } else { None }
     }
 
     /// The worker that has booted, for the pool that takes the generation on.

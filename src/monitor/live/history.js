@@ -21,6 +21,7 @@
  *   version: string, pid: number, phase: string, started: number, reloads: { succeeded: number, failed: number },
  *   failed_reload: { time: number } | null, old_master: number | null,
  *   dropped_log_lines: number, bucket_bounds_micros: number[], pools: Pool[],
+ *   broken_pools: { name: string, serving: boolean }[], paths_hidden: boolean,
  * }} Overview
  */
 

@@ -120,6 +120,7 @@ function drawRequests({ workers }) {
   find("table", detail).hidden = requestRows.size === 0;
   const notes = [
     workers.length > listed.size && `And ${workers.length - listed.size} newer ones.`,
+    workers.length > 0 && pathsHidden && "To see their paths, open the link that fpm status prints.",
     workers.length === 0 && !oldMaster && "No request is running.",
     oldMaster && `The old master (pid ${oldMaster}) is still finishing its requests, which are not listed here.`,
   ];
@@ -175,10 +176,12 @@ function announce(level, text) {
 }
 
 /** @param {Overview} report */
-function drawVerdict({ phase, failed_reload: failedReload, pools }) {
+function drawVerdict({ phase, failed_reload: failedReload, broken_pools: broken, pools }) {
   const troubled = worstFirst().filter(({ health }) => health.level !== "ok");
   const named = troubled.slice(0, 3).map(({ pool, health }) => `${pool.name} is ${health.word}`);
   if (troubled.length > named.length) named.push(`${troubled.length - named.length} more in trouble`);
+  if (broken.length === 1) named.push(`${broken[0].name} is broken; see fpm status`);
+  if (broken.length > 1) named.push(`${broken[0].name} and ${broken.length - 1} more are broken; see fpm status`);
   if (failedReload) named.push(`A reload failed at ${clockTime(failedReload.time)}; see fpm status`);
   if (phase !== "serving") announce("warning", `fpm is ${phase}`);
   else if (named.length > 0) announce(troubled.at(0)?.health.level ?? "warning", named.join(" · "));
@@ -220,6 +223,7 @@ let inDetail = "";
 let lastBound = 0;
 /** @type {Overview["old_master"]} */
 let oldMaster = null;
+let pathsHidden = false;
 let lastAnswer = "";
 
 const detail = find("#detail");
@@ -234,7 +238,7 @@ const charts = Object.values(SERIES).map((series) => {
 /** @returns {Promise<Overview | undefined>} */
 async function fetchReport() {
   try {
-    const response = await fetch("status.json", { signal: AbortSignal.timeout(POLL_TIMEOUT * 1000) });
+    const response = await fetch(`status.json${location.search}`, { signal: AbortSignal.timeout(POLL_TIMEOUT * 1000) });
     return response.ok ? await response.json() : undefined;
   } catch {
     return undefined;
@@ -253,7 +257,7 @@ async function poll() {
   const bounds = report.bucket_bounds_micros;
   tracks = new Map(report.pools.map((pool) => [pool.name, record(tracks.get(pool.name), pool, bounds)]));
   poolRows = new Map(report.pools.map(({ name }) => [name, poolRows.get(name) ?? newRow(name)]));
-  [lastBound, oldMaster] = [bounds[bounds.length - 1] / 1e6, report.old_master];
+  [lastBound, oldMaster, pathsHidden] = [bounds[bounds.length - 1] / 1e6, report.old_master, report.paths_hidden];
   find("main").hidden = false;
   tracks.forEach(drawRow);
   drawVerdict(report);
