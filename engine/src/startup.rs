@@ -64,7 +64,7 @@ pub unsafe fn start_as_template(launch: &Launch, template: Template) -> Result<(
     let php = unsafe { start(launch) }?;
     let manager = MANAGER.take().ok_or("PHP has not started fpm's module")?;
     if manager.spec().key.pool_context().is_none() {
-        manager.confine()?;
+        manager.confine();
     }
     Ok((php, manager))
 }
@@ -89,23 +89,21 @@ unsafe extern "C" fn rs_extensions_loaded(php_ini: Text, scanned: Text) {
     let Some((template, defines)) = TEMPLATE.take() else { return };
     // SAFETY: the caller vouches for it, and that is enough for reading and setting what php.ini could.
     let php = unsafe { Php::assume() };
-    match template.serve(INI_DIGEST.load(Relaxed)).and_then(|manager| take_on_tenant(php, manager, &defines)) {
-        Ok(manager) => MANAGER.set(Some(manager)),
-        Err(reason) => process::exit(process::fail(&reason)),
-    }
+    let manager = template.serve(INI_DIGEST.load(Relaxed));
+    take_on_tenant(php, &manager, &defines);
+    MANAGER.set(Some(manager));
 }
 
-fn take_on_tenant(php: Php, manager: Manager, defines: &[String]) -> Result<Manager, String> {
+fn take_on_tenant(php: Php, manager: &Manager, defines: &[String]) {
     let spec = manager.spec();
     if spec.has_residents && !defines.iter().any(|define| define.starts_with(RESTART_TIMEOUT)) {
         php.set_php_ini_value(RESTART_TIMEOUT, b"0");
     }
     settings::apply_at_start(php, spec.key.php.as_ref().map_or(&[], |start| &start.settings));
     if let Some(own) = spec.key.pool_context() {
-        manager.confine()?;
-        rights::settle(own.chdir.as_deref(), own.clear_env, &own.env)?;
+        manager.confine();
+        rights::settle(own.chdir.as_deref(), own.clear_env, &own.env).unwrap_or_else(|reason| process::die(reason));
     }
-    Ok(manager)
 }
 
 /// `scanned` has a name on each line, and a comma between them.

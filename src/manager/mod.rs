@@ -49,12 +49,13 @@ impl Manager {
         &self.spec
     }
 
-    /// Gives up the master's rights, and the master's environment unless a pool is to have that.
-    pub fn confine(&self) -> Result<(), String> {
+    /// Gives up the master's rights, and the master's environment unless a pool is to have that. A failure ends
+    /// the process.
+    pub fn confine(&self) {
         if !self.spec.needs_environment {
             environment::clear();
         }
-        rights::confine(&self.spec.key.confinement)
+        rights::confine(&self.spec.key.confinement).unwrap_or_else(|reason| process::die(reason));
     }
 
     /// Forks workers until the master closes the channel.
@@ -141,8 +142,8 @@ pub fn main() -> u8 {
         let Purpose::Template { listener_number } = launch.purpose else {
             return Err("this program has no PHP".into());
         };
-        let manager = Template::new(channel, &launch, listener_number)?.serve(0)?;
-        manager.confine()?;
+        let manager = Template::new(channel, &launch, listener_number)?.serve(0);
+        manager.confine();
         manager.serve(PhpFacts::default(), &mut Programs);
         Ok(())
     })

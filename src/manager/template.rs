@@ -42,7 +42,7 @@ impl Template {
     }
 
     /// Forks managers until the master closes the channel, and returns only in one of those.
-    pub fn serve(self, ini_digest: u64) -> Result<Manager, String> {
+    pub fn serve(self, ini_digest: u64) -> Manager {
         signal::hold_outside_and_child_signals();
         let _ = self.channel.send(&ManagerReport::Loaded { ini_digest });
         loop {
@@ -75,7 +75,7 @@ impl Template {
         }
     }
 
-    fn become_manager(self, channel: ManagerLink, output: OwnedFd) -> Result<Manager, String> {
+    fn become_manager(self, channel: ManagerLink, output: OwnedFd) -> Manager {
         let Self { channel: to_master, inheritance, null } = self;
         drop(to_master);
         signal::set_default(Signal::SIGCHLD);
@@ -89,8 +89,8 @@ impl Template {
             nix::unistd::setsid()?;
             io::Result::Ok(spec)
         };
-        let spec = connect().context(|| "cannot hear the master".into())?;
+        let spec = connect().context(|| "cannot hear the master".into()).unwrap_or_else(|reason| process::die(reason));
         sys::title::set(&format!("{}: manager of {}", inheritance.title, spec.pools.join(", ")));
-        Ok(Manager { channel, spec, inheritance, null, scale: Scale::new() })
+        Manager { channel, spec, inheritance, null, scale: Scale::new() }
     }
 }

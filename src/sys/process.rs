@@ -63,6 +63,11 @@ pub fn fail(reason: &str) -> u8 {
     FAILED
 }
 
+/// The same, and exits. The master kills a child whose channel has closed, so the reason must be out before that.
+pub fn die(reason: String) -> ! {
+    exit(fail(&reason))
+}
+
 /// Ends the process without running destructors or exit handlers.
 pub fn exit(code: u8) -> ! {
     // SAFETY: always allowed.

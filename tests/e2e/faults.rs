@@ -116,7 +116,7 @@ fn a_killed_manager_is_replaced_and_costs_no_request() {
         }
     });
     held.release(&server);
-    until("one generation is left", || server.processes().len() == 4);
+    until("one generation is left", || server.processes().len() == 5);
 }
 
 #[test]

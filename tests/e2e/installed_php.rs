@@ -220,7 +220,9 @@ fn a_php_that_is_overwritten_in_place_with_another_version_is_not_started() {
     let builder = site().pool("pm = ondemand\nphp.binary = {dir}/php");
     let path = install(builder.scratch(), "php", &php_fpm());
     let server = builder.start();
-    testbed::until("the tenant sleeps", || server.processes().len() == 1);
+    testbed::until("the tenant sleeps", || server.processes().len() == 2);
+    process::signal(server.templates()[0], testbed::Signal::SIGKILL);
+    server.wait_for_log("a template has ended");
     let other = altered_php_fpm(&format!("X-Powered-By: PHP/{}", php_version()), "X-Powered-By: PHP/9.9");
     process::run(process::command("cp").args([&server.write("other", other), &path])).success();
     assert_eq!(server.get("/pid.php").status, 503);

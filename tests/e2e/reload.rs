@@ -143,7 +143,7 @@ fn a_removed_pool_serves_what_it_has_and_an_added_one_starts() {
     server.worker_of("added");
     assert!(held.release(&server).is_closed());
     pid_in(&queued.reply());
-    until("only the added pool is left", || server.processes().len() == 3);
+    until("only the added pool is left", || server.processes().len() == 4);
 }
 
 #[test]
@@ -169,7 +169,7 @@ fn a_pool_moves_to_another_address_and_back_while_it_is_busy() {
     server.run(&["reload"]).success();
     assert_ne!(server.worker_on(&mut server.connect()), held.worker);
     held.release(&server);
-    until("one generation is left", || server.processes().len() == 3);
+    until("one generation is left", || server.processes().len() == 4);
 }
 
 #[test]
@@ -218,7 +218,7 @@ fn a_removed_pool_ends_even_with_a_queue_behind_an_endless_request() {
     server.reconfigure(&pool("added", ""));
     server.reload();
     assert_eq!([queued.reply().status, held.connection.reply().status], [503, 504]);
-    until("only the added pool is left", || server.processes().len() == 3);
+    until("only the added pool is left", || server.processes().len() == 4);
 }
 
 #[test]

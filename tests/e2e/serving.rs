@@ -75,7 +75,7 @@ fn a_dynamic_pool_grows_to_its_limit_and_shrinks_to_its_spares() {
 fn an_ondemand_pool_has_workers_only_for_requests() {
     let server = site().pool("pm = ondemand\npm.max_children = 4\npm.process_idle_timeout = 1s").start();
     let _silent = server.connect();
-    until("only the master is left", || server.processes().len() == 1);
+    until("only the master and the template are left", || server.processes().len() == 2);
     let held = hold_all(&server, 3);
     assert_eq!(server.workers("www").len(), 3);
     let mut kept: Vec<_> = held.into_iter().map(|held| held.release(&server)).collect();

@@ -102,6 +102,7 @@ pub trait Site {
     fn queue(&self) -> Connection;
     fn status(&self) -> Value;
     fn managers(&self) -> Vec<u32>;
+    fn templates(&self) -> Vec<u32>;
 }
 
 impl Site for Server {
@@ -152,9 +153,16 @@ impl Site for Server {
     }
 
     fn managers(&self) -> Vec<u32> {
-        let managers = self.processes().into_iter().filter(|process| process.title().contains(": manager of "));
-        managers.map(|manager| manager.pid).collect()
+        titled(self, ": manager of ")
     }
+
+    fn templates(&self) -> Vec<u32> {
+        titled(self, ": template from ")
+    }
+}
+
+fn titled(server: &Server, words: &str) -> Vec<u32> {
+    server.processes().iter().filter(|process| process.title().contains(words)).map(|process| process.pid).collect()
 }
 
 #[track_caller]

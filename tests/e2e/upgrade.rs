@@ -78,7 +78,7 @@ fn no_post_fails_or_runs_twice_across_upgrades() {
                 assert_eq!(server.run(&["upgrade"]).success().stdout, "upgraded\n");
                 more_traffic();
             }
-            until("one generation is left", || server.processes().len() == 4);
+            until("one generation is left", || server.processes().len() == 5);
         });
         server.worker_on(&mut kept);
         assert_eq!(server.read("fpm.pid"), pid.to_string());
@@ -98,7 +98,7 @@ fn long_requests_outlast_two_upgrades_and_keep_their_connections() {
     server.worker_on(&mut idle);
 
     let mut connections = [second, first].map(|held| held.release(&server));
-    until("the old masters are gone", || server.processes().len() == 2 + 3);
+    until("the old masters are gone", || server.processes().len() == 3 + 3);
     connections.iter_mut().for_each(|connection| _ = server.worker_on(connection));
 }
 
@@ -124,7 +124,7 @@ fn an_upgrade_that_removes_a_pool_serves_what_that_has() {
     wait_until_refused(server.address());
     held.release(&server);
     pid_in(&queued.reply());
-    until("only the added pool is left", || server.processes().len() == 3);
+    until("only the added pool is left", || server.processes().len() == 4);
     assert!(!server.path("www.sock").exists());
 }
 
