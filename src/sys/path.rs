@@ -98,6 +98,11 @@ impl Location {
         Ok(nix::sys::stat::mkdirat(&self.directory, self.name.as_os_str(), Mode::from_bits_truncate(0o755))?)
     }
 
+    /// Gives what is there another name in the same directory, in place of whatever has that.
+    pub fn rename(&self, name: &std::ffi::OsStr) -> io::Result<()> {
+        Ok(nix::fcntl::renameat(&self.directory, self.name.as_os_str(), &self.directory, name)?)
+    }
+
     pub fn remove(&self) {
         let _ = unlinkat(&self.directory, self.name.as_os_str(), UnlinkatFlags::NoRemoveDir);
     }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::listener::{Listener, Terms};
 use super::systemd::Notifier;
-use crate::config::{Address, Config, Global, Message, Occasion, PhpBinary};
+use crate::config::{self, Address, Config, Global, Message, Occasion, PhpBinary};
 use crate::master::ids::Token;
 use crate::master::poller::Poller;
 use crate::protocol::ToManager;
@@ -82,7 +82,8 @@ pub enum Loading {
 #[derive(Serialize, Deserialize)]
 pub enum Loaded {
     Config(Box<Reading>),
-    Upgradable,
+    /// With the pools that the new master will find, as far as this build can read them.
+    Upgradable(Vec<config::Pool>),
     Mistakes(String),
 }
 

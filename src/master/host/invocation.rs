@@ -49,13 +49,17 @@ impl Invocation {
     }
 
     /// It may block.
-    pub fn test_new_program(&self) -> Loaded {
+    pub fn test_new_program(&self, launcher: &mut Launcher) -> Loaded {
         signal::unblock_all();
         let mut command = Command::new(&self.program);
         command.arg0(&self.arguments[0]).args(&self.arguments[1..]).arg("-t").stdin(Stdio::null());
         let text = match command.output() {
             // Any program at all can exit with 0, and one that is not fpm must not become the master.
-            Ok(output) if output.status.success() && self.speaks_handover() => return Loaded::Upgradable,
+            Ok(output) if output.status.success() && self.speaks_handover() => {
+                let options = config::Options { occasion: Occasion::ReloadOfOnePool, ..self.options.clone() };
+                let config = config::load(&options, &mut launcher.php_names()).config;
+                return Loaded::Upgradable(config.map(|config| config.pools).unwrap_or_default());
+            }
             Ok(output) if output.status.success() => "is not a version of fpm that can take over".into(),
             Ok(output) => format!("failed its configuration test:\n{}", String::from_utf8_lossy(&output.stderr)),
             Err(error) => format!("cannot be run: {}", sys::describe(&error)),

@@ -14,6 +14,9 @@ use crate::sys::path::{Location, SocketAccess};
 use crate::sys::ready_set::ReadySet;
 use crate::sys::{Context, fd, signal, socket, would_block};
 
+/// Ends the name under which a socket is bound that is to replace another. The kernel goes on reporting that name.
+pub const STAGING_MARK: &str = "~";
+
 /// Who may connect, and how many may wait.
 pub struct Terms<'a> {
     pub backlog: i32,
@@ -39,6 +42,8 @@ pub struct Listener {
     /// The socket file that is ours to remove.
     file: Cell<Option<(u64, u64)>>,
     is_file_removed: Cell<bool>,
+    /// Whose workers have had it, once any have.
+    user: Cell<Option<Option<u32>>>,
 }
 
 impl Listener {
@@ -69,9 +74,46 @@ impl Listener {
             owned: owned.into(),
             file: None.into(),
             is_file_removed: false.into(),
+            user: None.into(),
         };
         listener.file.set(listener.location().and_then(|location| location.identity()));
         Ok(listener)
+    }
+
+    /// Notes whose workers are to have it, and says whether another user's have had it.
+    pub fn pass_to(&self, user: Option<u32>) -> bool {
+        self.user.replace(Some(user)).is_some_and(|former| former != user)
+    }
+
+    /// Puts a new socket at its address, so that copies of this one are worth nothing. `empty_backlog` is called at the
+    /// last moment at which connections can wait here.
+    pub fn replace(&self, terms: &Terms, empty_backlog: impl FnOnce()) -> Result<Self, String> {
+        if !self.is_owned() {
+            return Err("the socket is systemd's, so restart its socket unit".into());
+        }
+        let successor = if let Address::Unix(path) = &self.address {
+            let successor = Self::bind_over(path, terms)?;
+            empty_backlog();
+            successor
+        } else {
+            empty_backlog();
+            socket::shutdown(&self.socket, Shutdown::Both);
+            Self::bind(&self.address, terms).inspect_err(|_| _ = self.socket.listen(terms.backlog))?
+        };
+        successor.user.set(self.user.get());
+        Ok(successor)
+    }
+
+    /// At no moment is there no socket at the path.
+    fn bind_over(path: &Path, terms: &Terms) -> Result<Self, String> {
+        let staged = Self::bind(&Address::Unix(format!("{}{STAGING_MARK}", path.display()).into()), terms)?;
+        let take_place = || {
+            let socket = staged.socket.try_clone()?;
+            staged.location().ok_or(io::ErrorKind::NotFound)?.rename(path.file_name().unwrap_or_default())?;
+            staged.set_owned(false);
+            Self::new(&Address::Unix(path.into()), socket, true)
+        };
+        take_place().context(|| format!("cannot replace the socket '{}'", path.display()))
     }
 
     pub fn is_owned(&self) -> bool {

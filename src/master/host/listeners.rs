@@ -6,7 +6,7 @@ use std::rc::{Rc, Weak};
 use socket2::Socket;
 
 use super::interface::Host;
-use super::listener::{Listener, Terms};
+use super::listener::{Listener, STAGING_MARK, Terms};
 use crate::config::Address;
 use crate::sys::Context;
 
@@ -22,7 +22,9 @@ impl Inherited {
         if let Some(name) = local.as_abstract_namespace() {
             return Some(Address::Abstract(String::from_utf8_lossy(name).into()));
         }
-        local.as_socket().map(Address::Tcp).or_else(|| Some(Address::Unix(local.as_pathname()?.into())))
+        let Some(path) = local.as_pathname() else { return local.as_socket().map(Address::Tcp) };
+        let renamed = path.to_str().and_then(|path| path.strip_suffix(STAGING_MARK)).filter(|_| !path.exists());
+        Some(Address::Unix(renamed.map_or(path.into(), Into::into)))
     }
 }
 
@@ -77,6 +79,11 @@ impl Listeners {
         };
         self.in_use.insert(address.clone(), Rc::downgrade(&listener));
         Ok((listener, inherited.is_some()))
+    }
+
+    /// For one that has replaced the listener at its address.
+    pub fn register(&mut self, listener: &Rc<Listener>) {
+        self.in_use.insert(listener.address.clone(), Rc::downgrade(listener));
     }
 
     /// Says so if what is in the way of an address is this master's own listener.

@@ -175,7 +175,7 @@ impl Host for System {
                 Loading::Config { occasion, with_ini_digests } => {
                     self.invocation.load(&mut self.launcher, occasion, with_ini_digests)
                 }
-                Loading::NewProgram => self.invocation.test_new_program(),
+                Loading::NewProgram => self.invocation.test_new_program(&mut self.launcher),
             };
             postcard::to_stdvec(&loaded).map_or(1, |bytes| writer.write_all(&bytes).is_err().into())
         };

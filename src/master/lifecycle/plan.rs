@@ -11,6 +11,7 @@ use crate::master::ctx::Ctx;
 use crate::master::fleet::{Fleet, Pools};
 use crate::master::generation::Generation;
 use crate::master::host::listener::{Listener, Terms};
+use crate::master::host::listeners::Listeners;
 use crate::master::ids::{PoolId, Port};
 use crate::master::pool::{Cause, Closing, Pool};
 
@@ -62,6 +63,7 @@ pub fn carry_out(
     plans: Vec<Plan>,
     patience: Duration,
     changes: &mut Changes,
+    in_use: &mut Listeners,
     fleet: &mut Fleet,
     ctx: &mut Ctx,
 ) -> Vec<PoolId> {
@@ -87,8 +89,8 @@ pub fn carry_out(
         pool.listen(Port::Requests, listeners[Port::Requests as usize].as_ref(), ctx);
         pool.listen(Port::Status, listeners[Port::Status as usize].as_ref(), ctx);
         let Some(generation) = generation else { continue };
-        for (listener, listen) in listeners.iter().flatten().zip(generation.config.listen.iter().cycle()) {
-            listener.apply(&Terms::of(listen)).unwrap_or_else(|reason| ctx.logs.say(Level::Error, reason));
+        if let Some(listen) = &generation.config.listen {
+            set_terms(pool, &Terms::of(listen), &generation, in_use, ctx);
         }
         pool.switch(generation, proofs.remove(&name), ctx);
         rolling.push(id);
@@ -102,4 +104,19 @@ pub fn carry_out(
     });
     fleet.pools.list(listed);
     rolling
+}
+
+/// Says who may connect to a pool's sockets from now on, and who may accept.
+fn set_terms(pool: &mut Pool, terms: &Terms, generation: &Generation, in_use: &mut Listeners, ctx: &mut Ctx) {
+    if pool.listener(Port::Requests).is_some_and(|listener| listener.pass_to(generation.config.user())) {
+        match pool.replace_listener(terms, ctx) {
+            Ok(listener) => in_use.register(&listener),
+            Err(reason) => {
+                generation.say(Level::Error, &format!("its former user may still accept on its socket: {reason}"), ctx);
+            }
+        }
+    }
+    for listener in [Port::Requests, Port::Status].into_iter().filter_map(|port| pool.listener(port)) {
+        listener.apply(terms).unwrap_or_else(|reason| ctx.logs.say(Level::Error, reason));
+    }
 }

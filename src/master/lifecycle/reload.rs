@@ -7,6 +7,7 @@ use super::in_force::{InForce, Services};
 use super::merge::{self, Refusal};
 use super::scope::{Changes, Pending, Scope};
 use super::trial::{Findings, Trial};
+use super::upgrade;
 use crate::config::{Config, Level, Message, Occasion};
 use crate::master::ctx::Ctx;
 use crate::master::error::StartError;
@@ -125,7 +126,10 @@ impl Reloads {
                 ));
             }
             Step::Loaded(Loaded::Mistakes(text)) => return Some(Progress::Failed(reload, StartError::Setup(text))),
-            Step::Loaded(Loaded::Upgradable) => (Step::HandingOver, Some(Progress::Upgradable)),
+            Step::Loaded(Loaded::Upgradable(pools)) => match upgrade::obstacle(&in_force.config.pools, &pools) {
+                None => (Step::HandingOver, Some(Progress::Upgradable)),
+                Some(reason) => return Some(Progress::Failed(reload, StartError::Setup(reason))),
+            },
             Step::Loaded(Loaded::Config(reading)) => {
                 return match prepare(*reading, &mut reload, in_force, fleet, ctx) {
                     Ok(trial) => {

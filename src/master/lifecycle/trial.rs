@@ -288,7 +288,8 @@ impl Trial {
         warn_of_limits(&old_config, &config, ctx);
 
         let mut changes = Changes { has_new_globals: old_config.global != *global, ..Changes::default() };
-        let rolling = plan::carry_out(plans, global.process_control_timeout, &mut changes, fleet, ctx);
+        let rolling =
+            plan::carry_out(plans, global.process_control_timeout, &mut changes, &mut in_force.listeners, fleet, ctx);
         for flaw in config.flaws.iter().filter(|flaw| scope.pool().is_none() || !old_config.flaws.contains(flaw)) {
             let text = flaw.describe(fleet.pools.named(&flaw.name()).is_some());
             ctx.logs.say(Level::Warning, &text);

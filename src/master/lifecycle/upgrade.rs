@@ -4,11 +4,12 @@
 //! ready, the child passes it every connection as it falls idle, drains and exits. If the new binary fails, the child
 //! stays the master, and the parent only holds the pid for the sake of whoever supervises it.
 
+use std::collections::HashMap;
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::rc::Rc;
 
 use super::in_force::InForce;
-use crate::config::Level;
+use crate::config::{self, Level};
 use crate::event::Interest;
 use crate::master::ctx::{CROWDED_PAUSE, Ctx, MESSAGES_PER_TURN};
 use crate::master::fleet::Pools;
@@ -24,6 +25,15 @@ use crate::protocol::{Disposition, NoMessage};
 use crate::sys::fd;
 use crate::sys::signal::Signal;
 use crate::sys::time::Moment;
+
+/// Why the pools in force cannot become these by an upgrade. The new master would not know a socket's former user.
+pub fn obstacle(old: &[config::Pool], new: &[config::Pool]) -> Option<String> {
+    let users: HashMap<_, _> =
+        old.iter().filter_map(|pool| Some((&pool.listen.as_ref()?.address, pool.user()))).collect();
+    let former_user = |pool: &config::Pool| users.get(&pool.listen.as_ref()?.address).copied();
+    let pool = new.iter().find(|pool| former_user(pool).is_some_and(|former| former != pool.user()))?;
+    Some(format!("[pool {}] its socket passes to another user, so run `fpm reload` before the upgrade", pool.name))
+}
 
 /// The old master's side.
 #[derive(Default)]

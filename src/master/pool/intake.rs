@@ -253,6 +253,10 @@ impl Intake {
         }
     }
 
+    pub fn empty_backlog(&mut self, connections: &mut Connections, rules: &Rules, ctx: &mut Ctx) {
+        self.accept_all(Port::Requests, Connections::read, CLOSING_ROUNDS, connections, rules, ctx);
+    }
+
     /// Their backlog is for whoever serves them next.
     fn leave_shared_listeners(&mut self) {
         for acceptor in &mut self.acceptors {

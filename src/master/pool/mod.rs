@@ -48,7 +48,7 @@ use self::workers::Workers;
 use super::budget::{Lease, Tally};
 use super::ctx::{Ctx, earliest};
 use super::generation::Generation;
-use super::host::listener::Listener;
+use super::host::listener::{Listener, Terms};
 use super::ids::{ClientId, ConnectionId, Owner, PoolId, PoolToken, Port, Source, TenantId};
 use super::tasks::Task;
 use super::tenant::Tenant;
@@ -517,6 +517,17 @@ impl Pool {
 
     pub fn listen(&mut self, port: Port, listener: Option<&Rc<Listener>>, ctx: &Ctx) {
         self.intake.listen(port, listener, ctx);
+    }
+
+    /// Gives it a new socket at its address, for when a former user's processes may still hold the present one.
+    pub fn replace_listener(&mut self, terms: &Terms, ctx: &mut Ctx) -> Result<Rc<Listener>, String> {
+        let old = self.listener(Port::Requests).ok_or("it has no socket")?.clone();
+        let new = Rc::new(old.replace(terms, || self.intake.empty_backlog(&mut self.connections, &self.rules, ctx))?);
+        self.listen(Port::Requests, Some(&new), ctx);
+        self.intake.doubt_listener();
+        // They hold the old one, so the master takes all requests for as long as they serve.
+        self.workers.iter_mut().for_each(|worker| worker.goes_direct = false);
+        Ok(new)
     }
 
     /// Rolls over to a generation, beginning with the worker that has proved it, if one had to.
