@@ -58,6 +58,10 @@ pub fn is_running(address: &Address) -> bool {
         .is_err_and(|error| matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused))
 }
 
+pub fn master_pid(address: &Address) -> Option<i32> {
+    socket::peer_process(connect(address).ok()?)
+}
+
 /// Waits for the outcome.
 pub fn send(address: &Address, command: &Command) -> Result<String, String> {
     signal::unblock_all();

@@ -55,7 +55,7 @@ pub fn run(mut setup: Setup, inheritance: &mut Inheritance, running: Option<Addr
 
     // A restart stops nothing until it knows that the configuration is good.
     if (args.test > 0 || running.is_some())
-        && let Err(error) = test(&config, &mut launcher, &mut logs)
+        && let Err(error) = test(&config, args.test > 0, &mut launcher, &mut logs)
     {
         return error.give_up(&mut logs);
     }
@@ -100,12 +100,15 @@ fn make_own_folder(file: &Path) {
 }
 
 /// Opens the logs and tries each distinct PHP start-up once. It binds nothing.
-fn test(config: &Config, launcher: &mut Launcher, logs: &mut Logs) -> Result<(), StartError> {
+fn test(config: &Config, is_for_reload: bool, launcher: &mut Launcher, logs: &mut Logs) -> Result<(), StartError> {
     signal::unblock_all();
     logs.finish();
+    // A shell has no cgroup for limits, but the master that a reload would reach may have.
+    let socket = config.global.control_socket.as_ref().filter(|_| is_for_reload);
+    let master = socket.and_then(control::master_pid).map_or("self".into(), |pid| pid.to_string());
     let (mut proven, mut flaws) = (HashSet::new(), config.flaws.clone());
     for pool in &config.pools {
-        match test_pool(pool, &mut proven, launcher, logs) {
+        match test_pool(pool, &master, &mut proven, launcher, logs) {
             Err(error) if config.global.skip_broken_pools => {
                 flaws.push(Flaw::new(Subject::pool(&pool.name), &error.to_string()));
             }
@@ -119,11 +122,16 @@ fn test(config: &Config, launcher: &mut Launcher, logs: &mut Logs) -> Result<(),
 
 fn test_pool(
     pool: &Pool,
+    master: &str,
     proven: &mut HashSet<TenantKey>,
     launcher: &mut Launcher,
     logs: &mut Logs,
 ) -> Result<(), StartError> {
     PoolLogs::open(pool, logs).map_err(StartError::Setup)?;
+    if pool.quota.is_set() {
+        let delegation = master::delegation_for(pool.quota, master);
+        delegation.map_err(|reason| StartError::Setup(format!("[pool {}] {reason}", pool.name)))?;
+    }
     if let Some(start_up) = TenantKey::of(pool).start_up().filter(|start_up| !proven.contains(start_up)) {
         launcher.try_start_up(pool).map_err(|reason| StartError::Php(format!("[pool {}] {reason}", pool.name)))?;
         proven.insert(start_up);

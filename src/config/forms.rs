@@ -115,6 +115,12 @@ form! {
 form!(TimeOrOff(Duration), "time or off", Number, |text| unless_off(text, parse_time), show_time);
 form!(SizeOrOff(u64), "size or off", Number, |text| unless_off(text, parse_size), u64::to_string);
 form! {
+    /// In thousandths.
+    CoresOrOff(u32), "cores or off", Number, |text| unless_off(text, parse_cores),
+    |millicores: &u32| (f64::from(*millicores) / 1000.0).to_string()
+}
+form!(CountOrOff(u32), "integer or off", Number, |text| unless_off(text, parse_count), u32::to_string);
+form! {
     /// -1 is unlimited.
     CoreLimit(i32), "integer or unlimited", Number, parse_core_limit, i32::to_string
 }
@@ -162,6 +168,16 @@ fn parse_size(text: &str) -> Result<u64, &'static str> {
         number.checked_mul(1 << (10 * power))
     });
     bytes.ok_or("invalid size (a whole number, with K, M or G if it is not in bytes)")
+}
+
+/// The least is the kernel's.
+fn parse_cores(text: &str) -> Result<u32, &'static str> {
+    let cores = text.parse().ok().filter(|cores| (0.01..=100_000.0).contains(cores));
+    cores.map(|cores: f64| (cores * 1000.0).round() as u32).ok_or("invalid number of cores (0.01 or more, such as 1.5)")
+}
+
+fn parse_count(text: &str) -> Result<u32, &'static str> {
+    text.parse().ok().filter(|&count| count <= 1_000_000).ok_or("invalid count (a whole number up to 1000000)")
 }
 
 fn parse_core_limit(text: &str) -> Result<i32, &'static str> {

@@ -110,6 +110,7 @@ pub struct Pool {
     /// One entry a name, in the order in which they are set, with `USER` and `HOME` where php-fpm adds them.
     pub env: Vec<(String, String)>,
     pub pm: ProcessManager,
+    pub quota: Quota,
     pub kind: Kind,
     pub watch: Vec<String>,
     pub warmup: Warmup,
@@ -199,6 +200,25 @@ impl Network {
             _ => return false,
         };
         shared_bits >= self.prefix.into()
+    }
+}
+
+/// The `limit.*` of a pool.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Quota {
+    pub memory: Option<u64>,
+    pub millicores: Option<u32>,
+    pub processes: Option<u64>,
+}
+
+impl Quota {
+    pub fn is_set(&self) -> bool {
+        *self != Self::default()
+    }
+
+    /// What so many workers count as, with their threads and their manager.
+    pub fn processes_for(workers: usize) -> u64 {
+        2 * workers as u64 + 1
     }
 }
 

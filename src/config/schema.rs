@@ -179,6 +179,12 @@ section! { POOL, PoolSettings {
     new "pm.cache_idle_timeout" => cache_idle_timeout: TimeOrOff = "off";
     /// Ping and readiness fail when requests wait and none has finished for this long.
     new "pm.wedged_after" => wedged_after: Time = "30s";
+    /// Most memory of the pool: its workers, all that they start, and its caches. Needs a delegated cgroup, as all limits do.
+    new "limit.memory" => limit_memory: SizeOrOff = "off";
+    /// Most cores that they may use together, such as `0.5`.
+    new "limit.cpu" => limit_cpu: CoresOrOff = "off";
+    /// Most processes and threads among them. The manager takes one, and each worker two.
+    new "limit.processes" => limit_processes: CountOrOff = "off";
     /// Drop a client that makes no progress for this long while a body or a reply is under way.
     new "request_stall_timeout" for LISTENING => stall_timeout: TimeOrOff = "120s";
     /// File for what workers write to stdout and stderr. It implies `catch_workers_output`.

@@ -91,6 +91,10 @@ impl Template {
         };
         let spec = connect().context(|| "cannot hear the master".into()).unwrap_or_else(|reason| process::die(reason));
         sys::title::set(&format!("{}: manager of {}", inheritance.title, spec.pools.join(", ")));
+        if let Some(cgroup) = &spec.cgroup {
+            let entered = cgroup.admit(0).context(|| format!("cannot enter the cgroup {cgroup}"));
+            entered.unwrap_or_else(|reason| process::die(reason));
+        }
         Manager { channel, spec, inheritance, null, scale: Scale::new() }
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::access_feed::AccessFeeds;
 use super::budget::Budget;
 use super::event::Event;
+use super::groups::Groups;
 use super::host::Host;
 use super::poller::Poller;
 use crate::config::Level;
@@ -30,6 +31,7 @@ pub struct Ctx {
     pub host: Box<dyn Host>,
     pub poller: Poller,
     pub budget: Budget,
+    pub groups: Groups,
     pub logs: Logs,
     pub access_feeds: AccessFeeds,
     pub events: VecDeque<Event>,
@@ -42,12 +44,13 @@ pub struct Ctx {
 }
 
 impl Ctx {
-    pub fn new(host: Box<dyn Host>, poller: Poller, logs: Logs) -> Self {
+    pub fn new(host: Box<dyn Host>, poller: Poller, logs: Logs, groups: Groups) -> Self {
         Self {
             now: host.now(),
             budget: Budget::new(poller.descriptors.clone(), host.cores()),
             host,
             poller,
+            groups,
             logs,
             access_feeds: AccessFeeds::default(),
             events: VecDeque::new(),

@@ -44,6 +44,8 @@ pub struct Departed {
     pub expectation: Expectation,
     /// Whether the master killed it.
     pub was_killed: bool,
+    /// Whether the log has put its end down to its pool's limit.
+    pub is_explained: bool,
     /// As much of its CPU time as its pool has counted.
     pub cpu_counted: Duration,
 }

@@ -13,9 +13,11 @@ mod error;
 mod event;
 mod fleet;
 mod generation;
+mod groups;
 mod host;
 mod ids;
 mod lifecycle;
+mod oom;
 mod output;
 mod poller;
 mod pool;
@@ -38,6 +40,8 @@ use self::ctx::{Ctx, ECHO_TIME, RETRY, earliest};
 pub use self::error::StartError;
 use self::fleet::{Fleet, News};
 pub use self::generation::PoolLogs;
+use self::groups::Groups;
+pub use self::groups::delegation_for;
 use self::host::Bequest;
 pub use self::host::inheritance::Inheritance;
 pub use self::host::invocation::Invocation;
@@ -103,7 +107,8 @@ pub fn run(
         Err(reason) => return StartError::Setup(reason).give_up(&mut logs),
     };
     logs.write_files_in_background();
-    let mut master = Master::new(Ctx::new(Box::new(system), poller, logs), invocation, config, inheritance, on_ready);
+    let ctx = Ctx::new(Box::new(system), poller, logs, Groups::inherited());
+    let mut master = Master::new(ctx, invocation, config, inheritance, on_ready);
     loop {
         let deadline = master.settle();
         if let Phase::Ended { code } = master.phase {
@@ -207,6 +212,10 @@ impl Master {
         let for_succession = succession.and_then(|succession| succession.settle(&mut self.ctx));
         let for_control = self.control.settle(&self.services(), &self.ctx);
         let ctx = &mut self.ctx;
+        // A trial's groups and an old master's hold processes that the fleet does not know.
+        if self.phase == Phase::Serving && !self.reloads.is_under_way() && self.succession.is_none() {
+            self.fleet.pools.sweep_groups(ctx);
+        }
         ctx.budget.open_logs = ctx.logs.open_count();
         earliest([
             self.fleet.deadline(),
@@ -216,6 +225,7 @@ impl Master {
             for_control,
             for_succession,
             ctx.access_feeds.settle(ctx.now),
+            ctx.groups.settle(&mut *ctx.host, ctx.now),
             ctx.logs.flush().map(|pause| ctx.now + pause),
         ])
     }
@@ -405,6 +415,7 @@ impl Master {
     }
 
     fn complete_reload(&mut self, Reload { scope, clients, changes }: &Reload) {
+        self.fleet.pools.enforce_limits(&mut self.ctx);
         let logs = &mut self.ctx.logs;
         logs.say(Level::Notice, format!("fpm is running, pid {}", std::process::id()));
         logs.say(Level::Notice, "ready to handle connections");
@@ -444,6 +455,8 @@ impl Master {
             self.start_error = Some(error);
             return;
         }
+        self.ctx.groups.doubt_limits();
+        self.fleet.pools.enforce_limits(&mut self.ctx);
         error.log(&mut self.ctx.logs);
         self.ctx.logs.say(Level::Error, "reload failed, and the previous configuration keeps serving");
         let was_in_trial = matches!(error, StartError::Php(_));

@@ -89,6 +89,17 @@ impl Exposition<'_> {
         self.time("fpm_pool_cpu_seconds_total", "CPU time of the workers and their subprocesses.", |pool| {
             Some(pool.cpu_time)
         });
+        self.time("fpm_pool_throttled_seconds_total", "Time for which limit.cpu has held the pool back.", |pool| {
+            Some(Duration::from_micros(pool.group?.throttled_micros))
+        });
+        self.single("fpm_pool_memory_bytes", "Memory of the pool's cgroup.", |pool| Some(pool.group?.memory_bytes));
+        self.single("fpm_pool_memory_limit_bytes", "The pool's limit.memory.", |pool| pool.group?.memory_limit_bytes);
+        self.single("fpm_pool_memory_kills_total", "Processes of the pool that were killed for memory.", |pool| {
+            Some(pool.group?.memory_kills)
+        });
+        self.single("fpm_pool_processes", "Processes and threads in the pool's cgroup.", |pool| {
+            Some(pool.group?.processes)
+        });
     }
 
     fn requests(&mut self) {

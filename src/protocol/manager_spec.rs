@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::config::{Confinement, Kind, PhpBinary, PhpSetting, Pool};
+use crate::sys::cgroup::Cgroup;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct ManagerSpec {
@@ -16,11 +17,13 @@ pub struct ManagerSpec {
     pub has_residents: bool,
     /// Whether one of its pools passes the master's environment on.
     pub needs_environment: bool,
+    /// That of its one pool, if that has limits.
+    pub cgroup: Option<Cgroup>,
 }
 
 impl ManagerSpec {
     pub fn new(key: TenantKey) -> Self {
-        Self { key, pools: Vec::new(), watch: Vec::new(), has_residents: false, needs_environment: false }
+        Self { key, pools: Vec::new(), watch: Vec::new(), has_residents: false, needs_environment: false, cgroup: None }
     }
 
     pub fn add_pool(&mut self, pool: &Pool) {
@@ -36,6 +39,8 @@ impl ManagerSpec {
 pub struct TenantKey {
     pub confinement: Confinement,
     pub php: Option<PhpStart>,
+    /// A pool with limits has a manager of its own, so that they bind its preload and its caches too.
+    pub limited_pool: Option<String>,
     /// These may renew it, which must not touch the pools that they have no say in.
     pub control_users: Vec<u32>,
 }
@@ -54,7 +59,12 @@ impl TenantKey {
             settings.sort_by(|one, other| one.name.cmp(&other.name));
             PhpStart { binary: pool.php.binary.clone(), settings, pool_context }
         });
-        Self { confinement: pool.confinement.clone(), php, control_users: pool.control_users.clone() }
+        Self {
+            confinement: pool.confinement.clone(),
+            php,
+            limited_pool: pool.quota.is_set().then(|| pool.name.clone()),
+            control_users: pool.control_users.clone(),
+        }
     }
 
     /// `None` for pools that run no PHP.
@@ -70,7 +80,7 @@ impl TenantKey {
     pub fn start_up(&self) -> Option<Self> {
         let php = self.php.clone()?;
         let confinement = php.pool_context.as_ref().map(|_| self.confinement.clone()).unwrap_or_default();
-        Some(Self { confinement, php: Some(php), control_users: Vec::new() })
+        Some(Self { confinement, php: Some(php), limited_pool: None, control_users: Vec::new() })
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use serde::{Serialize, Serializer};
 
 use super::{
-    BUCKET_BOUNDS, ExitReason, Histogram, OpcacheUse, Overview, PoolSnapshot, Recent, STATUS_CLASSES, Stage,
+    BUCKET_BOUNDS, ExitReason, GroupUse, Histogram, OpcacheUse, Overview, PoolSnapshot, Recent, STATUS_CLASSES, Stage,
     WorkerSnapshot, excerpt,
 };
 use crate::log::line::clock::timestamp;
@@ -83,6 +83,7 @@ struct Pool<'a> {
     slow_requests: u64,
     memory_bytes: u64,
     cpu_micros: u64,
+    group: Option<GroupUse>,
     replies: Counts<{ STATUS_CLASSES.len() }>,
     waiting: &'a Histogram,
     running: &'a Histogram,
@@ -182,6 +183,7 @@ impl<'a> Pool<'a> {
             slow_requests: pool.slow_requests,
             memory_bytes: pool.private_memory(),
             cpu_micros: micros(pool.cpu_time),
+            group: pool.group,
             replies: Counts(STATUS_CLASSES, pool.totals.replies),
             waiting: &pool.totals.waiting,
             running: &pool.totals.running,
@@ -252,12 +254,12 @@ mod tests {
             "max_busy": 2, "max_children_reached": 8, "queue": 0, "max_queue": 3, "requests": 9, "slow_requests": 7,
             "memory_bytes": 6 << 20, "replies": { "1xx": 0, "2xx": 5, "3xx": 0, "4xx": 1, "5xx": 2 },
             "waiting": histogram, "running": histogram, "draining": 0, "queue_capacity": 511, "queue_wait_micros": 0,
-            "recent": { "replies": 4, "failed_replies": 1, "crashes": 1, "timeouts": 0, "longest_queue": 2 },
+            "recent": { "replies": 4, "failed_replies": 1, "crashes": 1, "timeouts": 0, "memory_kills": 0, "longest_queue": 2 },
             "exits": {
                 "idle": 0, "max_requests": 0, "max_memory": 0, "reload": 0, "stop": 0, "timeout": 2, "crash": 1,
-                "ended": 0,
+                "ended": 0, "out_of_memory": 0,
             },
-            "cpu_micros": 2_500_000,
+            "cpu_micros": 2_500_000, "group": null,
             "opcache": { "used_bytes": 10, "free_bytes": 20, "wasted_bytes": 30, "scripts": 4, "hits": 5, "misses": 6 },
             "workers": [worker(71, "running", request), worker(72, "idle", json!(null))],
         });

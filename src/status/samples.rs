@@ -27,6 +27,17 @@ pub fn overview(pools: Vec<PoolSnapshot>) -> Overview {
     }
 }
 
+pub fn group() -> GroupUse {
+    GroupUse {
+        cpu_micros: 2_500_000,
+        throttled_micros: 1_500_000,
+        memory_bytes: 20 << 20,
+        memory_limit_bytes: Some(64 << 20),
+        memory_kills: 2,
+        processes: 5,
+    }
+}
+
 /// A pool with one busy worker and one idle one.
 pub fn pool() -> PoolSnapshot {
     let idle = WorkerSnapshot {
@@ -83,10 +94,11 @@ pub fn pool() -> PoolSnapshot {
         slow_requests: 7,
         memory_peak: None,
         cpu_time: Duration::from_millis(2500),
+        group: None,
         wedged: None,
         totals: Totals { replies: [0, 5, 0, 1, 2], waiting: histogram, running: histogram },
-        exits: [0, 0, 0, 0, 0, 2, 1, 0],
-        recent: Recent { replies: 4, failed_replies: 1, crashes: 1, timeouts: 0, longest_queue: 2 },
+        exits: [0, 0, 0, 0, 0, 2, 1, 0, 0],
+        recent: Recent { replies: 4, failed_replies: 1, crashes: 1, timeouts: 0, memory_kills: 0, longest_queue: 2 },
         opcache: Some(OpcacheUse { used_bytes: 10, free_bytes: 20, wasted_bytes: 30, scripts: 4, hits: 5, misses: 6 }),
         workers: vec![busy, idle],
     }

@@ -85,6 +85,7 @@ pub struct PoolSnapshot {
     pub memory_peak: Option<u64>,
     /// Of its workers and their subprocesses.
     pub cpu_time: Duration,
+    pub group: Option<GroupUse>,
     /// Why the pool cannot serve, if it cannot.
     pub wedged: Option<String>,
     pub totals: Totals,
@@ -127,6 +128,7 @@ pub struct Recent {
     pub failed_replies: u64,
     pub crashes: u64,
     pub timeouts: u64,
+    pub memory_kills: u64,
     pub longest_queue: usize,
 }
 
@@ -165,10 +167,12 @@ pub enum ExitReason {
     Crash,
     /// The worker's script or program ended, or it was asked to leave from outside.
     Ended,
+    /// The kernel killed it for `limit.memory`.
+    OutOfMemory,
 }
 
 impl ExitReason {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Idle,
         Self::MaxRequests,
         Self::MaxMemory,
@@ -177,6 +181,7 @@ impl ExitReason {
         Self::Timeout,
         Self::Crash,
         Self::Ended,
+        Self::OutOfMemory,
     ];
 
     pub fn name(self) -> &'static str {
@@ -189,8 +194,21 @@ impl ExitReason {
             Self::Timeout => "timeout",
             Self::Crash => "crash",
             Self::Ended => "ended",
+            Self::OutOfMemory => "out_of_memory",
         }
     }
+}
+
+/// The kernel's figures for a pool's cgroup.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct GroupUse {
+    pub cpu_micros: u64,
+    pub throttled_micros: u64,
+    pub memory_bytes: u64,
+    pub memory_limit_bytes: Option<u64>,
+    /// Of workers and of what they have started.
+    pub memory_kills: u64,
+    pub processes: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

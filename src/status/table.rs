@@ -52,6 +52,31 @@ pub fn pools(overview: &Overview) -> String {
     render(columns, rows)
 }
 
+/// The pools that have a cgroup.
+pub fn groups(overview: &Overview) -> String {
+    let columns = [
+        ("POOL", Left),
+        ("MEMORY", Right),
+        ("LIMIT", Right),
+        ("KILLS", Right),
+        ("THROTTLED", Right),
+        ("PROCESSES", Right),
+    ];
+    let rows = overview.pools.iter().filter_map(|pool| {
+        pool.group.map(|group| {
+            [
+                pool.name.clone(),
+                size(group.memory_bytes),
+                group.memory_limit_bytes.map(size).unwrap_or_default(),
+                group.memory_kills.to_string(),
+                seconds(Duration::from_micros(group.throttled_micros)),
+                group.processes.to_string(),
+            ]
+        })
+    });
+    render(columns, rows)
+}
+
 /// The requests that are running, oldest first. Empty if there are none.
 pub fn requests(overview: &Overview) -> String {
     let workers = overview.pools.iter().flat_map(|pool| pool.workers.iter().map(move |worker| (pool, worker)));
@@ -140,6 +165,16 @@ mail-jobs  php   static     0     0    2      0         9  0.0 MiB  2.5 s  -    
 api        php   static     1     1    2    120         9  6.0 MiB  2.5 s  /run/www.sock  queueing
 ";
         assert_eq!(pools(&samples::overview(vec![samples::pool(), jobs, queueing])), expected);
+    }
+
+    #[test]
+    fn a_group_shows_its_use_beside_its_limit() {
+        let limited = PoolSnapshot { group: Some(samples::group()), ..samples::pool() };
+        let expected = "\
+POOL    MEMORY     LIMIT  KILLS  THROTTLED  PROCESSES
+www   20.0 MiB  64.0 MiB      2      1.5 s          5
+";
+        assert_eq!(groups(&samples::overview(vec![limited, samples::pool()])), expected);
     }
 
     #[test]

@@ -40,6 +40,10 @@ impl Process {
         }
     }
 
+    pub fn if_there(&self, act: impl FnOnce(i32)) {
+        self.if_alive(|_| act(self.pid));
+    }
+
     /// That of its main thread, and of the children that it has waited for.
     pub fn cpu_time(&self) -> Option<Duration> {
         imp::cpu_time(self.identity?)

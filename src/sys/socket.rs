@@ -133,13 +133,23 @@ pub fn peer_user(socket: impl AsFd) -> Option<Uid> {
     nix::unistd::getpeereid(socket).ok().map(|(user, _)| user)
 }
 
+/// The process at the other end of a unix socket, unless that is in another pid namespace.
+#[cfg(target_os = "linux")]
+pub fn peer_process(socket: impl AsFd) -> Option<i32> {
+    let credentials = nix::sys::socket::getsockopt(&socket, nix::sys::socket::sockopt::PeerCredentials).ok()?;
+    Some(credentials.pid()).filter(|&pid| pid > 0)
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn peer_process(_: impl AsFd) -> Option<i32> {
+    None
+}
+
 /// Whether the process that connected is in this one's container, as far as can be seen.
 #[cfg(target_os = "linux")]
 pub fn shares_root_directory(socket: impl AsFd) -> bool {
     use nix::sys::stat::stat;
-    let credentials = nix::sys::socket::getsockopt(&socket, nix::sys::socket::sockopt::PeerCredentials);
-    // One in another pid namespace has no pid here.
-    let Some(pid) = credentials.ok().map(|peer| peer.pid()).filter(|&pid| pid > 0) else { return false };
+    let Some(pid) = peer_process(socket) else { return false };
     let identity = |path: &str| stat(path).map(|root| (root.st_dev, root.st_ino));
     let theirs = identity(&format!("/proc/{pid}/root"));
     theirs == identity("/") || theirs == Err(nix::Error::EACCES)

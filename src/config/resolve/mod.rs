@@ -9,6 +9,7 @@ mod listen;
 mod php_binary;
 mod pm;
 mod pool;
+mod quota;
 mod warmup;
 mod worker;
 

@@ -65,6 +65,7 @@ impl Checker<'_> {
             chdir,
             clear_env: settings.clear_env.get(),
             env: worker::environment(rows, login),
+            quota: self.quota(settings, pm.max_children),
             pm,
             watch: self.watch(settings),
             dispatch: self.dispatch(settings),

@@ -13,6 +13,9 @@ pub fn status(overview: &Overview, as_json: bool) -> Answer {
         return Answer::success(tame_json(format!("{:#}\n", status::json(overview))));
     }
     let mut text = table::pools(overview);
+    if overview.pools.iter().any(|pool| pool.group.is_some()) {
+        text += &format!("\n{}", table::groups(overview));
+    }
     if overview.pools.iter().any(|pool| pool.active() > 0) {
         text += &format!("\n{}", table::requests(overview));
     }

@@ -5,11 +5,11 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use super::oom::OomKills;
 use crate::config::Level;
 use crate::master::ctx::Ctx;
 use crate::master::event::{Departed, Expectation};
 use crate::master::ids::TenantId;
+use crate::master::oom::OomKills;
 use crate::master::pool::Child;
 use crate::sys::process;
 
@@ -60,7 +60,7 @@ impl Exits {
 
     pub fn forget_old(&mut self, ctx: &Ctx) {
         self.departed.retain(|_, departed| ctx.now - departed.left < STATUS_TIME);
-        self.oom_kills.write_off_old(ctx);
+        self.oom_kills.write_off_old(ctx.now, || ctx.host.oom_kills());
     }
 
     pub fn managers(&self) -> impl Iterator<Item = i32> {
@@ -75,7 +75,7 @@ impl Exits {
             return None;
         }
         let departed = self.departed.remove(&exit.pid)?;
-        let Departed { ref name, born, left, expectation, was_killed, .. } = departed;
+        let Departed { ref name, born, left, expectation, was_killed, is_explained, .. } = departed;
         let level = match expectation {
             _ if is_stopping => Level::Debug,
             Expectation::Any => Level::Debug,
@@ -84,7 +84,8 @@ impl Exits {
             Expectation::None | Expectation::Exit => Level::Warning,
         };
         ctx.logs.say(level, format!("{name} exited {how} after {:.6} seconds from start", (left - born).as_secs_f64()));
-        if exit.status.signal() == Some(libc::SIGKILL) && !was_killed && self.oom_kills.claim_one(ctx) {
+        let is_unexpected_kill = exit.status.signal() == Some(libc::SIGKILL) && !was_killed;
+        if is_unexpected_kill && self.oom_kills.claim_one(ctx.host.oom_kills()) && !is_explained {
             ctx.logs.say(Level::Warning, format!("{name} was killed as the kernel ran out of memory"));
         }
         Some(departed)

@@ -2,7 +2,6 @@
 
 mod candidates;
 mod exits;
-mod oom;
 mod pools;
 mod scarcity;
 mod sleep;
@@ -377,6 +376,7 @@ impl Fleet {
 
     fn maintain(&mut self, ctx: &mut Ctx) {
         self.exits.forget_old(ctx);
+        ctx.groups.maintain(ctx.now);
         self.pools.change_where(|_| true, |pool| pool.maintain(ctx));
         sleep::put_idle_tenants_to_sleep(&mut self.tenants, &self.pools, ctx);
     }

@@ -1,10 +1,11 @@
 //! The table of pools, and which of them need settling.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 
 use slotmap::{SecondaryMap, SlotMap};
 
 use crate::event::TimerQueue;
+use crate::master::ctx::Ctx;
 use crate::master::ids::{PoolId, Port};
 use crate::master::pool::Pool;
 use crate::sys::time::Moment;
@@ -81,6 +82,23 @@ impl Pools {
             }
         }
         self.listed = listed;
+    }
+
+    /// At the end of a reload, whichever way it has gone.
+    pub fn enforce_limits(&mut self, ctx: &mut Ctx) {
+        for id in self.listed.iter().filter(|_| ctx.groups.are_in_use()).copied().collect::<Vec<_>>() {
+            if let Some(pool) = self.table.get_mut(id) {
+                pool.enforce_limits(ctx);
+            }
+        }
+    }
+
+    pub fn sweep_groups(&self, ctx: &mut Ctx) {
+        if ctx.groups.is_sweep_due(ctx.now) {
+            let workers = self.all().flat_map(Pool::workers).map(|worker| &worker.child.generation.config);
+            let draining: HashSet<_> = self.all().map(Pool::config).chain(workers).map(|pool| &*pool.name).collect();
+            ctx.groups.sweep(self.by_name.keys().map(String::as_str).collect(), draining, ctx.now);
+        }
     }
 
     pub fn deadline(&self) -> Option<Moment> {

@@ -15,6 +15,7 @@ use crate::master::ids::Token;
 use crate::master::poller::Poller;
 use crate::protocol::ToManager;
 use crate::protocol::handover::{JournalOwner, ToSuccessor};
+use crate::sys::cgroup::Cgroup;
 use crate::sys::child::Process;
 use crate::sys::process::Program;
 use crate::sys::signal::Signal;
@@ -48,6 +49,8 @@ pub trait Host {
     ) -> Result<(Process, ToManager), String>;
     /// Starts a process that writes a [`Loaded`] to the pipe. Reading files and looking up users can block.
     fn start_loader(&mut self, loading: Loading) -> io::Result<(Process, PipeReader)>;
+    /// Starts a process that does it.
+    fn move_to_cgroups(&mut self, moves: &[(Process, Cgroup)]) -> io::Result<()>;
     /// Forks. The parent becomes the new binary, and this returns in the child.
     fn fork_for_upgrade(&mut self, bequest: Bequest) -> Result<ToSuccessor, String>;
     /// Has `ps` show that a new master has taken over.

@@ -20,6 +20,7 @@ use crate::master::poller::Poller;
 use crate::protocol::handover::{self, Handover, ToSuccessor};
 use crate::protocol::{Channel, ToManager};
 use crate::rights;
+use crate::sys::cgroup::Cgroup;
 use crate::sys::child::Process;
 use crate::sys::process::{self, Program};
 use crate::sys::signal::{self, Signal};
@@ -183,6 +184,18 @@ impl Host for System {
         // SAFETY: `kept` lists the pipe and all that the launcher holds.
         let pid = unsafe { process::spawn_clean(&kept, load) }?;
         Ok((Process::hold(pid)?, reader))
+    }
+
+    fn move_to_cgroups(&mut self, moves: &[(Process, Cgroup)]) -> io::Result<()> {
+        let move_all = || {
+            for (process, cgroup) in moves {
+                process.if_there(|pid| _ = cgroup.admit(pid));
+            }
+            0
+        };
+        #[allow(unsafe_code)]
+        // SAFETY: it uses no descriptor that is open now.
+        unsafe { process::spawn_clean(&[], move_all) }.map(drop)
     }
 
     fn fork_for_upgrade(&mut self, bequest: Bequest) -> Result<ToSuccessor, String> {

@@ -41,6 +41,9 @@ impl NewTenants {
 
     /// Gives the tenant that the pool is to run in.
     pub fn add(&mut self, pool: &config::Pool, fleet: &mut Fleet, ctx: &mut Ctx) -> Result<Rc<Runtime>, String> {
+        let old_workers =
+            fleet.pools.named(&pool.name).and_then(|id| fleet.pools.get(id)).map(|old| old.workers().len());
+        let cgroup = ctx.groups.prepare(pool, old_workers.unwrap_or(0), ctx.now)?;
         let runtime = match self.runtimes.entry(TenantKey::of(pool)) {
             Entry::Occupied(known) => known.get().clone(),
             Entry::Vacant(free) => {
@@ -55,6 +58,7 @@ impl NewTenants {
         };
         if let Some(tenant) = fleet.tenants.get_mut(runtime.tenant) {
             tenant.spec.add_pool(pool);
+            tenant.spec.cgroup = cgroup;
         }
         Ok(runtime)
     }

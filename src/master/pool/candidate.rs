@@ -134,6 +134,7 @@ impl Candidate {
                 break;
             }
         }
+        worker.look_for_memory_kill(ctx);
         let failed = State::Failed(worker.why_it_failed());
         if let State::Forked(worker) = std::mem::replace(&mut self.state, failed) {
             worker.depart(ctx);

@@ -37,6 +37,8 @@ pub struct Child {
     pub owner: Owner,
     /// `None` until its manager has reported the fork.
     pub process: Option<Process>,
+    /// Whether it is in its pool's cgroup, or on its way there.
+    pub is_in_group: bool,
     /// Such a one does not count as a worker.
     pub is_refill: bool,
     /// One for each of `STREAMS`, if they are captured.
@@ -92,6 +94,7 @@ impl Child {
             channel,
             owner,
             process: None,
+            is_in_group: false,
             outputs,
             is_refill,
             cpu_time: Cell::default(),

@@ -52,7 +52,7 @@ use super::host::listener::{Listener, Terms};
 use super::ids::{ClientId, ConnectionId, Owner, PoolId, PoolToken, Port, Source, TenantId};
 use super::tasks::Task;
 use super::tenant::Tenant;
-use crate::config::{self, Dispatch, Kind};
+use crate::config::{self, Dispatch, Kind, Level};
 use crate::fastcgi::{Failure, Params};
 use crate::log::access::Outcome;
 use crate::protocol::slot_table::Slot;
@@ -307,7 +307,12 @@ impl Pool {
         }
         self.admit_arrivals(ctx);
         self.stats.note_load(&self.workers, &self.queue, &self.rules, ctx.now);
+        let snapshot = self.stats.snapshot(self.generation(), &self.workers, detail, ctx.now);
+        let group = (detail == Detail::Full).then(|| ctx.groups.usage(&self.config().name)).flatten();
         PoolSnapshot {
+            // The group also has what the workers have left running, but not what they did before it was made.
+            cpu_time: snapshot.cpu_time.max(Duration::from_micros(group.map_or(0, |group| group.cpu_micros))),
+            group,
             queue: self.queue.len(),
             queue_capacity: match self.config().kind {
                 Kind::Task { max_queue, .. } => max_queue,
@@ -316,7 +321,7 @@ impl Pool {
             queue_wait: self.queue.front().map_or(Duration::ZERO, |oldest| ctx.now - oldest.since),
             max_children_reached: self.scaler.times_full,
             wedged: self.why_wedged(ctx.now),
-            ..self.stats.snapshot(self.generation(), &self.workers, detail, ctx.now)
+            ..snapshot
         }
     }
 
@@ -487,6 +492,7 @@ impl Pool {
             }
         }
         let Some(mut worker) = self.workers.remove(id) else { return };
+        worker.look_for_memory_kill(ctx);
         if let Some(direct) = self.connections.direct.as_mut().filter(|_| worker.may_hold_event()) {
             direct.start_sweep();
             self.intake.doubt_listener();
@@ -517,6 +523,17 @@ impl Pool {
 
     pub fn listen(&mut self, port: Port, listener: Option<&Rc<Listener>>, ctx: &Ctx) {
         self.intake.listen(port, listener, ctx);
+    }
+
+    pub fn enforce_limits(&mut self, ctx: &mut Ctx) {
+        let mut outside = Vec::new();
+        for Worker { child, .. } in self.workers.iter_mut().filter(|worker| !worker.child.is_in_group) {
+            outside.extend(child.process);
+            child.is_in_group = true;
+        }
+        if let Err(reason) = ctx.groups.enforce(self.config(), outside, ctx.now) {
+            self.generation().say(Level::Error, &reason, ctx);
+        }
     }
 
     /// Gives it a new socket at its address, for when a former user's processes may still hold the present one.

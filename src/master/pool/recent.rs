@@ -15,6 +15,7 @@ pub struct Counts {
     pub failed_replies: u64,
     pub crashes: u64,
     pub timeouts: u64,
+    pub memory_kills: u64,
 }
 
 struct Round {
@@ -55,6 +56,7 @@ impl Window {
             failed_replies: counts.failed_replies.saturating_sub(self.before.failed_replies),
             crashes: counts.crashes - self.before.crashes,
             timeouts: counts.timeouts - self.before.timeouts,
+            memory_kills: counts.memory_kills - self.before.memory_kills,
             longest_queue: self.rounds.iter().map(|round| round.longest_queue).fold(self.longest_queue, usize::max),
         }
     }
@@ -67,8 +69,9 @@ mod tests {
     #[test]
     fn trouble_shows_at_once_and_for_half_a_minute() {
         let (mut window, counts) =
-            (Window::default(), Counts { replies: 9, failed_replies: 3, crashes: 1, timeouts: 2 });
-        let trouble = Recent { replies: 9, failed_replies: 3, crashes: 1, timeouts: 2, longest_queue: 8 };
+            (Window::default(), Counts { replies: 9, failed_replies: 3, crashes: 1, timeouts: 2, memory_kills: 4 });
+        let trouble =
+            Recent { replies: 9, failed_replies: 3, crashes: 1, timeouts: 2, memory_kills: 4, longest_queue: 8 };
         window.note_queue(8);
         for second in 0..=30 {
             assert_eq!(window.up_to(counts), trouble);

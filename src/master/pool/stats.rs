@@ -130,6 +130,7 @@ impl Stats {
             failed_replies,
             crashes: self.exits[ExitReason::Crash as usize],
             timeouts: self.exits[ExitReason::Timeout as usize],
+            memory_kills: self.exits[ExitReason::OutOfMemory as usize],
         }
     }
 
@@ -185,6 +186,7 @@ impl Stats {
             slow_requests: self.slow_requests,
             memory_peak: (generation.runtime.facts.borrow().version_id >= MEMORY_PEAK_SINCE).then_some(peak_memory),
             cpu_time,
+            group: None,
             wedged: None,
             totals,
             exits: self.exits,

@@ -24,7 +24,7 @@ use crate::protocol::slot_table::Slot;
 use crate::protocol::{
     Admission, Attachment, DirectPath, Disposition, EXIT_TIME, NoMessage, Order, Report, TaskError, TaskResult,
 };
-use crate::status::{ExitReason, OpcacheUse};
+use crate::status::{ExitReason, OpcacheUse, table};
 use crate::sys::Context;
 use crate::sys::child::Process;
 use crate::sys::memory::Gauge;
@@ -167,6 +167,7 @@ impl Worker {
     pub fn on_forked(&mut self, outcome: Result<Process, String>, ctx: &mut Ctx) -> bool {
         let heard = outcome.and_then(|process| {
             self.child.process = Some(process);
+            self.child.is_in_group = ctx.groups.place(&self.child.generation.config, process);
             self.child.report_to(self.child.owner).context(|| "cannot wait for a worker's reports".into())
         });
         self.apply(life::Event::Forked, ctx);
@@ -425,6 +426,16 @@ impl Worker {
         self.child.signal(target, Signal::SIGKILL, ctx);
     }
 
+    /// Follows its last reports. It finds out whether the kernel has killed it for its pool's limit.
+    pub fn look_for_memory_kill(&mut self, ctx: &mut Ctx) {
+        let is_expected = self.history.has_taken_leave || matches!(self.life, Life::Killed { .. } | Life::Forking);
+        if !is_expected && let Some(limit) = ctx.groups.claim_oom_kill(&self.child.generation.config.name) {
+            let text = format!("child {} was killed for limit.memory ({})", self.child.pid(), table::size(limit));
+            self.child.generation.say(Level::Warning, &text, ctx);
+            (self.history.reason, self.history.last_error) = (Some(ExitReason::OutOfMemory), Some(text));
+        }
+    }
+
     /// Whether it may have been woken for an event of the ready set that it never acted on.
     pub fn may_hold_event(&self) -> bool {
         let is_between_requests = self.child.scoreboard.running().is_none();
@@ -464,6 +475,7 @@ impl Worker {
             left: ctx.now,
             expectation,
             was_killed: matches!(self.life, Life::Killed { .. }),
+            is_explained: self.history.reason == Some(ExitReason::OutOfMemory),
             cpu_counted,
         };
         ctx.events.extend([Event::ForgetTasks(id), Event::Departed(departed)]);

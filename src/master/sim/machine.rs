@@ -19,6 +19,7 @@ use crate::master::ids::Token;
 use crate::master::poller::Poller;
 use crate::protocol::handover::{ToPredecessor, ToSuccessor};
 use crate::protocol::{ManagerLink, ToManager};
+use crate::sys::cgroup::Cgroup;
 use crate::sys::child::Process;
 use crate::sys::process::Program;
 use crate::sys::signal::Signal;
@@ -164,6 +165,10 @@ impl Host for PretendHost {
     fn start_loader(&mut self, loading: Loading) -> io::Result<(Process, PipeReader)> {
         let (reader, writer) = io::pipe()?;
         Ok((self.start(|pid| Call::StartLoader(pid, loading, writer)), reader))
+    }
+
+    fn move_to_cgroups(&mut self, _: &[(Process, Cgroup)]) -> io::Result<()> {
+        unreachable!("no plan has limits")
     }
 
     fn fork_for_upgrade(&mut self, bequest: Bequest) -> Result<ToSuccessor, String> {

@@ -80,7 +80,7 @@ impl World {
         let bell = poller.add_for_input(host.bell.try_clone().unwrap(), Token::Signals).unwrap();
         let mut logs = Logs::default();
         logs.stop_echo();
-        let ctx = Ctx::new(Box::new(host), poller, logs);
+        let ctx = Ctx::new(Box::new(host), poller, logs, Default::default());
         let mut master =
             Master::new(ctx, Rc::default(), plan.config.clone(), &mut Inheritance::default(), Box::new(|| {}));
         let (deadline, files) = (master.settle(), (plan.config.clone(), None));

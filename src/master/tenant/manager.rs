@@ -107,6 +107,7 @@ impl Manager {
                 left: ctx.now,
                 expectation,
                 was_killed: expectation == Expectation::Any,
+                is_explained: false,
                 cpu_counted: Duration::ZERO,
             }));
         }

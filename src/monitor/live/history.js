@@ -8,14 +8,18 @@
  * @typedef {{
  *   pid: number, state: string, draining: boolean, requests: number, memory_bytes: number, request: RunningRequest,
  * }} BusyWorker
- * @typedef {Record<"replies" | "failed_replies" | "crashes" | "timeouts" | "longest_queue", number>} Recent
+ * @typedef {Record<"replies" | "failed_replies" | "crashes" | "timeouts" | "memory_kills" | "longest_queue", number>} Recent
+ * @typedef {{
+ *   memory_bytes: number, memory_limit_bytes: number | null, memory_kills: number, throttled_micros: number,
+ * }} Group
  * @typedef {{ used_bytes: number, free_bytes: number, wasted_bytes: number, hits: number, misses: number }} Opcache
  * @typedef {{
  *   name: string, kind: string, mode: string, listen: string | null, wedged: string | null, started: number,
  *   taken: number, max_children: number, busy: number, idle: number, max_children_reached: number, queue: number,
  *   requests: number, slow_requests: number, memory_bytes: number, replies: Record<string, number>,
  *   waiting: Histogram, running: Histogram, exits: Record<string, number>, opcache: Opcache | null,
- *   cpu_micros: number, draining: number, queue_wait_micros: number, recent: Recent, workers: BusyWorker[],
+ *   draining: number, queue_wait_micros: number, recent: Recent, workers: BusyWorker[], cpu_micros: number,
+ *   group: Group | null,
  * }} Pool
  * @typedef {{
  *   version: string, pid: number, phase: string, started: number, reloads: { succeeded: number, failed: number },
@@ -89,7 +93,7 @@ const placesTaken = (pool) => pool.busy - pool.draining;
 /** @param {Pool[]} readings Those of the health window, oldest first. @returns {Health} */
 function judge(readings) {
   const pool = readings[readings.length - 1];
-  const { replies, failed_replies: failed, crashes, timeouts } = pool.recent;
+  const { replies, failed_replies: failed, crashes, timeouts, memory_kills: kills } = pool.recent;
   const failing = failed >= FAILING_SHARE * replies && failed >= FAILING_REPLIES;
   const longestQueue = Math.max(pool.recent.longest_queue, ...readings.map(({ queue }) => queue));
   const waited = duration(pool.queue_wait_micros / 1e6);
@@ -97,6 +101,7 @@ function judge(readings) {
   /** @type {[boolean, Health["level"], string, string][]} */
   const checks = [
     [pool.wedged !== null, "critical", "wedged", `Wedged: ${pool.wedged}`],
+    [kills > 0, "critical", "out of memory", `Out of memory: ${counted(kills, "worker")} just killed`],
     [failing, "critical", "failing", `Failing: ${percent(failed / replies)} of replies are 5xx`],
     [crashes > 0, "critical", "crashing", `Crashing: ${counted(crashes, "worker")} just died`],
     [timeouts > 0, "warning", "timing out", `Timing out: ${counted(timeouts, "request")} just killed`],

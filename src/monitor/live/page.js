@@ -75,8 +75,17 @@ function drawRow(track) {
   row.querySelectorAll(".spark").forEach((spark, index) => drawPlot(spark, track, ROW_SERIES[index]));
 }
 
+/** @param {Group} group */
+function groupFacts({ memory_bytes: memory, memory_limit_bytes: limit, ...group }) {
+  return {
+    "All memory": limit === null ? size(memory) : `${size(memory)} of ${size(limit)}`,
+    "Killed for memory": amount(group.memory_kills),
+    "Throttled for": duration(group.throttled_micros / 1e6),
+  };
+}
+
 /** @param {Pool} pool */
-function facts({ opcache, ...pool }) {
+function facts({ opcache, group, ...pool }) {
   const cacheSize = opcache ? opcache.used_bytes + opcache.free_bytes + opcache.wasted_bytes : 0;
   return Object.entries({
     "Requests": `${amount(pool.requests)} (${amount(pool.slow_requests)} slow)`,
@@ -86,6 +95,7 @@ function facts({ opcache, ...pool }) {
     "CPU time": duration(pool.cpu_micros / 1e6),
     "Opcache": opcache ? `${percent(1 - opcache.free_bytes / cacheSize || 0)} of ${size(cacheSize)}` : "–",
     "Opcache hits": opcache ? percent(opcache.hits / (opcache.hits + opcache.misses) || 0) : "–",
+    ...(group && groupFacts(group)),
   });
 }
 
@@ -142,7 +152,9 @@ function drawDetail(track) {
     setText(find(".since", figure), `−${duration(timeSpan(points))}`);
   }
   const terms = find("dl", detail);
-  for (const [index, [term, value]] of facts(pool).entries()) {
+  const entries = facts(pool);
+  [...terms.children].slice(entries.length).forEach((fact) => fact.remove());
+  for (const [index, [term, value]] of entries.entries()) {
     const fact = terms.children[index] ?? terms.appendChild(find("div", instance("fact")));
     setText(find("dt", fact), term);
     setText(find("dd", fact), value);
