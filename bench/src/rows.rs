@@ -245,6 +245,15 @@ fn wide_life() -> Vec<Row> {
         life("ondemand", 500, "`ondemand` pools", ondemand(500), &footprint),
     ];
     rows.extend([100, 1000].map(|pools| life("pools", pools, "`ondemand` pools", ondemand(pools), &stages)));
+    rows.extend([30, 300].map(|pools| {
+        let pool = "pm = ondemand\npm.process_idle_timeout = 5s";
+        let side = Side { tenants: true, global: "cache.max_memory = 256M", pools, pool, ..FPM };
+        let work = format!("{pools} users with an `ondemand` pool, each asked once; 256 MiB for caches");
+        Row::new(format!("customers-{pools}"), work, side.clone())
+            .against(Side { program: PhpFpm, global: "", ..side }, "")
+            .by(trials::customers, &[Start, FirstAnswer, Memory, RestingMemory, Reload].map(|figure| (figure, "")))
+            .rounds(3)
+    }));
     rows.extend([10, 100].map(|pools| {
         let side = Side { pools, tenants: true, workers: 1, ..FPM };
         life("tenants", pools, "users, each with one warm worker", side, &stages[1..])

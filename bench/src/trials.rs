@@ -19,6 +19,8 @@ pub type Trial = for<'a> fn(&'a Side, &'a Options) -> Round<'a>;
 
 const READY: &str = "ready to handle connections";
 const RELOAD_SPAN: Duration = Duration::from_secs(2);
+/// For fpm to weigh its caches, and to free those above the budget.
+const WEIGHING_TIME: Duration = Duration::from_millis(2500);
 
 /// Steady load on a warm server.
 pub fn load<'a>(side: &'a Side, options: &'a Options) -> Round<'a> {
@@ -106,21 +108,12 @@ fn drive(running: &mut Running, time: Duration, count: usize) -> (Sample, f64) {
 /// A server's whole life: start, first answer, check of its configuration, reload, graceful stop.
 pub fn life<'a>(side: &'a Side, options: &'a Options) -> Round<'a> {
     Box::new(move || {
-        let (builder, binary) = (side.builder(options), side.binary(options));
-        let begun = Instant::now();
-        let server = builder.spawn();
-        watch("the server is ready", || {
-            assert_eq!(server.exit_status(), None, "the server ended");
-            server.log().contains(READY)
-        });
-        let mut sample = Sample::from([(Figure::Start, begun.elapsed().as_secs_f64() * 1000.0)]);
+        let (binary, (server, mut sample)) = (side.binary(options), timed_start(side, options));
         let master = server.pid();
         sample.insert(Figure::Memory, meter::tree_pss(&[master]));
         sample.insert(Figure::FirstAnswer, milliseconds(|| answer(&server)));
         if side.tenants {
-            for socket in (1..side.pools).map(|number| server.socket(&format!("{number}.sock"))) {
-                assert_eq!(server.request("/index.php").send_to(&socket).unwrap().ok(), "ok");
-            }
+            (1..side.pools).for_each(|number| answer_of_pool(&server, number));
             sample.insert(Figure::Memory, meter::tree_pss(&[master]));
         }
         sample.insert(Figure::Check, milliseconds(|| command(&binary, "-t", &server)));
@@ -133,6 +126,38 @@ pub fn life<'a>(side: &'a Side, options: &'a Options) -> Round<'a> {
         sample.insert(Figure::Stop, stop);
         sample
     })
+}
+
+/// A shared host's day: each customer's first request, the quiet afterwards, and a panel's reload.
+pub fn customers<'a>(side: &'a Side, options: &'a Options) -> Round<'a> {
+    Box::new(move || {
+        let (server, mut sample) = timed_start(side, options);
+        let mut times: Vec<_> =
+            (1..side.pools).map(|number| milliseconds(|| answer_of_pool(&server, number))).collect();
+        times.sort_by(f64::total_cmp);
+        sample.insert(Figure::FirstAnswer, times[times.len() / 2]);
+        sample.insert(Figure::Memory, meter::tree_pss(&[server.pid()]));
+        testbed::until("the workers have gone", || !server.processes().iter().any(|it| it.title().contains(": pool ")));
+        thread::sleep(WEIGHING_TIME);
+        sample.insert(Figure::RestingMemory, meter::tree_pss(&[server.pid()]));
+        sample.insert(Figure::Reload, milliseconds(|| reload_and_answer(&side.binary(options), &server)));
+        sample
+    })
+}
+
+fn timed_start(side: &Side, options: &Options) -> (Server, Sample) {
+    let builder = side.builder(options);
+    let begun = Instant::now();
+    let server = builder.spawn();
+    watch("the server is ready", || {
+        assert_eq!(server.exit_status(), None, "the server ended");
+        server.log().contains(READY)
+    });
+    (server, Sample::from([(Figure::Start, begun.elapsed().as_secs_f64() * 1000.0)]))
+}
+
+fn answer_of_pool(server: &Server, number: usize) {
+    assert_eq!(server.request("/index.php").send_to(&server.socket(&format!("{number}.sock"))).unwrap().ok(), "ok");
 }
 
 /// One more reload of the same server in each round.

@@ -218,3 +218,22 @@ fn the_control_socket_is_found_despite_mistakes_in_pools() {
     assert!(find("f.conf", "pid = /a.pid\ncontrol.sockt = /c").unwrap_err().contains("unknown entry 'control.sockt'"));
     assert!(find("f.conf", INI_POOL).unwrap_err().contains("neither control.socket nor pid"));
 }
+
+#[test]
+fn limits_are_read_alike_in_both_formats_and_slips_are_refused() {
+    let expected = fpm::config::Quota { memory: Some(256 << 20), millicores: Some(1500), processes: Some(40) };
+    assert_eq!(pool_of(ini("limit.memory = 256M\nlimit.cpu = 1.5\nlimit.processes = 40")).quota, expected);
+    assert_eq!(pool_of(toml("limit = { memory = '256m', cpu = 1.5, processes = 40 }")).quota, expected);
+    assert!(!pool_of(ini("limit.memory = off\nlimit.cpu = 0\nlimit.processes = off")).quota.is_set());
+    for (line, reason) in [
+        ("limit.memory = 256", "at least 4M"),
+        ("limit.cpu = 50%", "invalid number of cores"),
+        ("limit.cpu = 0,5", "invalid number of cores"),
+        ("limit.cpu = nan", "invalid number of cores"),
+        ("limit.processes = 2", "at least 3"),
+        ("limit.processes = -1", "invalid count"),
+    ] {
+        assert_refused(ini(line), reason);
+    }
+    assert!(crate::report(&ini("limit.processes = 4")).contains("below the 5 that pm.max_children workers take"));
+}

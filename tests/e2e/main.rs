@@ -11,6 +11,7 @@ mod extensions;
 mod faults;
 mod generations;
 mod hardening;
+mod hosting;
 mod installed_php;
 mod kinds;
 mod load;

@@ -138,3 +138,46 @@ fn a_worker_has_nothing_of_another_tenant() {
     assert!(!held.iter().any(|file| file.parent() == Some(scene.server.dir())), "{held:?}");
     scene.finish();
 }
+
+#[test]
+fn the_masters_environment_is_gone_from_a_tenants_memory() {
+    let search = "foreach (mappings('/^\\S+ rw/') as [$at, $length]) {
+            for ($end = $at + $length - 6; $at = libc()->memmem($at, max(0, $end - $at), 'swordfish-', 10); $at++) {
+                $found[FFI::string(libc()->cast('char *', $at + 10), 5)] = true;
+            }
+        }
+        var_export(isset($found[strrev('rehto')]));";
+    let with_own_start = "php_admin_value[opcache.blacklist_filename] = /dev/null";
+    for (lines, is_there) in [("", "false"), (with_own_start, "false"), ("clear_env = no", "true")] {
+        let builder = two_pools().pool(&format!("{lines}\n[www]\nenv[KEY] = ${{KEY}}"));
+        let scene = Scene::new(builder.env("KEY", "swordfish-other").env("ZZ", "swordfish-other"));
+        assert_eq!(scene.run(search).unwrap(), is_there, "{lines}");
+        scene.finish();
+    }
+}
+
+#[test]
+fn a_process_of_a_pools_former_user_accepts_nothing() {
+    testbed::needs_root!();
+    let lurk = "$listener = listeners()[0]; done();
+        while (!file_exists('{dir}/tmp/passed')) usleep(1000);
+        libc()->listen($listener, 9);
+        touch('{dir}/tmp/lurking');
+        while (!file_exists('{dir}/tmp/over')) if (libc()->accept($listener, null, null) >= 0) exit('accepted');
+        echo 'nothing';";
+    for is_tcp in [false, true] {
+        let builder = super::capped().flags(&["-d", "ffi.enable=1"]).file("www/rogue.php", include_str!("rogue.php"));
+        let builder = if is_tcp { builder.tcp() } else { builder };
+        let mut server = builder.script("lurk.php", &format!("require 'rogue.php'; {lurk}")).start();
+        let mut lurker = server.connect();
+        lurker.send(&server.request("/lurk.php"));
+        until("it holds the socket", || server.path("tmp/done").exists());
+        server.append_config("user = nobody\ngroup = nogroup");
+        server.run(&["reload"]).success();
+        server.write("tmp/passed", "");
+        until("it tries to accept", || server.path("tmp/lurking").exists());
+        (0..200).for_each(|_| drop(server.get("/pid.php").ok()));
+        server.write("tmp/over", "");
+        assert_eq!(lurker.reply().ok(), "nothing");
+    }
+}

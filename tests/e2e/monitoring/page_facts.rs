@@ -120,3 +120,38 @@ fn a_full_static_pool_shows_its_limit_and_how_long_its_queue_has_waited() {
     site.page.refresh();
     assert_eq!(site.page.wait_for_text(".problem", "Queueing"), "Queueing: 8 just waited");
 }
+
+#[test]
+fn with_several_users_the_link_of_fpm_status_shows_paths_and_a_broken_pool_is_in_the_verdict() {
+    testbed::needs_root!();
+    let others = quiet_pools(["other".into()]) + "user = nobody\n[shop]\ntypo = 1";
+    let mut site = Site::start(|base| base.global("skip_broken_pools = yes").pool(&others));
+    let _busy = site.occupy("/checkout/pay", "a");
+    site.open_page();
+    site.page.wait_for_text("#verdict", "shop is broken");
+    site.page.wait_for_text("#detail .empty", "open the link that fpm status prints");
+    assert!(!site.page.text("tbody").contains("checkout") && site.page.text("dl").contains("CPU time"));
+    let status = site.server.run(&["status", "--json"]).success().stdout;
+    site.page.visit(serde_json::from_str::<serde_json::Value>(&status).unwrap()["monitor_link"].as_str().unwrap());
+    site.page.wait_for_text("tbody", "/checkout/pay");
+}
+
+#[test]
+fn a_pools_group_shows_its_memory_throttling_and_kills() {
+    let mut site = Site::start(|base| base);
+    site.open_page();
+    // Only the virtual machine has cgroups, and it has no browser.
+    site.page.eval(
+        "const real = fetch;
+        window.fetch = async (...words) => {
+            const report = await (await real(...words)).json();
+            report.pools[0].recent.memory_kills = 1;
+            report.pools[0].group =
+                { memory_bytes: 20 << 20, memory_limit_bytes: 64 << 20, memory_kills: 7, throttled_micros: 2e6 };
+            return Response.json(report);
+        }",
+    );
+    site.page.wait_for_text("#verdict", "www is out of memory");
+    let facts = site.page.text("dl").split_whitespace().collect::<Vec<_>>().join(" ");
+    assert!(facts.contains("MiB of 64") && facts.contains("Killed for memory 7 Throttled for 2"), "{facts}");
+}
