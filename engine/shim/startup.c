@@ -39,7 +39,36 @@ PHP_INI_BEGIN()
 #endif
 PHP_INI_END()
 
-/* By now php.ini is read and its extensions are loaded, but none of them has started. A template stays in here. */
+/* Those of PHP's own source carry its version, but for dom. */
+static bool is_bundled(const zend_module_entry *entry)
+{
+	return (entry->version && strstr(entry->version, running_release())) || !strcmp(entry->name, "dom");
+}
+
+static bool awaits_another(const zend_module_entry *entry)
+{
+	for (const zend_module_dep *need = entry->deps; need && need->name; need++) {
+		zend_module_entry *other = find_module(need->name);
+		if (other ? !other->module_started : need->type == MODULE_DEP_REQUIRED) {
+			return true;
+		}
+	}
+	return false;
+}
+
+/* They make no shared memory and start no thread, so all tenants can have what their start has made. */
+static void start_bundled_extensions(void)
+{
+	zend_module_entry *entry, *current = EG(current_module);
+	ZEND_HASH_FOREACH_PTR(&module_registry, entry) {
+		if (is_bundled(entry) && !awaits_another(entry)) {
+			zend_startup_module_ex(entry);
+		}
+	} ZEND_HASH_FOREACH_END();
+	EG(current_module) = current;
+}
+
+/* By now php.ini is read and its extensions are loaded. A template stays in here, before any but PHP's own starts. */
 static void reach_fork_point(void)
 {
 	static bool is_reached;
@@ -47,6 +76,7 @@ static void reach_fork_point(void)
 		return;
 	}
 	is_reached = true;
+	start_bundled_extensions();
 	/* It may point into the environment, which a manager erases. */
 	php_ini_scanned_path = php_ini_scanned_path ? strdup(php_ini_scanned_path) : NULL;
 	fflush(NULL);
