@@ -3,12 +3,18 @@
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::rc::Rc;
+use std::time::Duration;
 
 use super::ids::PoolId;
+use crate::sys::time::Moment;
 
 /// However many workers there are, they leave descriptors for so many connections.
 const FEWEST_CONNECTIONS: usize = 16;
 const FEWEST_FOR_POOL: usize = 2;
+/// Replaced workers exit from so long after their retirement, at this distance, and no later than that.
+const EXIT_DELAY: Duration = Duration::from_millis(150);
+const EXIT_DISTANCE: Duration = Duration::from_millis(20);
+const LATEST_EXIT: Duration = Duration::from_secs(3);
 
 /// Counts its leases. Since a lease is dropped with the thing that it stands for, the count cannot go wrong.
 #[derive(Clone, Default)]
@@ -53,6 +59,7 @@ pub struct Budget {
     /// Workers on trial that wait for room among them.
     pub awaited_workers: Tally,
     cores: usize,
+    last_exit: Moment,
     /// Pools with waiting requests that `process.max` keeps from forking, longest first.
     starved: VecDeque<PoolId>,
 }
@@ -126,6 +133,14 @@ impl Budget {
         self.cores
     }
 
+    /// When a worker that a reload has replaced is to exit. PHP's shutdown costs as much as a real page, and many at once
+    /// would take the cores from the new workers' first requests.
+    pub fn schedule_exit(&mut self, now: Moment) -> Moment {
+        let in_turn = self.last_exit + EXIT_DISTANCE;
+        self.last_exit = if in_turn > now + LATEST_EXIT { now + EXIT_DELAY } else { in_turn.max(now + EXIT_DELAY) };
+        self.last_exit
+    }
+
     /// A light pool's share.
     pub fn cores_for_one(&self) -> usize {
         self.cores.div_ceil(self.light_pools.count().max(1))
@@ -181,6 +196,13 @@ mod tests {
             workers.push(budget.descriptors.lease());
         }
         assert_eq!((workers.len(), budget.connection_capacity()), (920, FEWEST_CONNECTIONS));
+    }
+
+    #[test]
+    fn exits_are_spread_out_and_none_is_put_off_for_long() {
+        let (mut budget, now) = (Budget::default(), Moment(0) + Duration::from_secs(9));
+        let delays: Vec<_> = (0..1000).map(|_| (budget.schedule_exit(now) - now).as_millis()).collect();
+        assert_eq!((&delays[..3], delays.iter().max()), (&[150, 170, 190][..], Some(&2990)));
     }
 
     #[test]

@@ -389,7 +389,11 @@ impl Master {
             return false;
         };
         match progress {
-            Progress::Began => self.notifier.reloading(),
+            Progress::Began => {
+                self.notifier.reloading();
+                // The trial may need their places.
+                self.fleet.pools.change_where(|pool| pool.workers().any(|it| !it.is_current()), Pool::hurry_exits);
+            }
             Progress::Committed => {
                 self.leave_unused_listeners();
                 let socket = self.in_force.services[Service::Control as usize].as_ref();

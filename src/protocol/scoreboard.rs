@@ -27,6 +27,8 @@ shareable! {
         pub availability: AvailabilityWord,
         reply: AtomicU32,
         retire: AtomicU32,
+        /// Set by the master while a retired worker is to put off its exit.
+        pub lingers: AtomicU32,
         /// Set by the master to keep the worker off the ready set.
         pub standby: AtomicU32,
         /// Set by the master while jobs wait, which is when it needs to hear that the worker is idle.

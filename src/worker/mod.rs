@@ -121,6 +121,7 @@ pub fn main(channel: OwnedFd, inheritance: Inheritance, engine: &mut dyn Engine)
         let outcome = engine.run(&mut worker);
         if outcome.is_ok() {
             worker.take_leave();
+            worker.linger();
         } else {
             worker.fail();
         }
@@ -382,6 +383,15 @@ impl Worker {
         if self.booted && !std::mem::replace(&mut self.has_taken_leave, true) {
             let reason = *self.leaving.get_or_insert(ExitReason::Ended);
             self.tell(&Report::Leaving(reason));
+        }
+    }
+
+    /// Waits for its turn to exit, of which an order usually tells.
+    fn linger(&self) {
+        while self.scoreboard.lingers.load(SeqCst) != 0 {
+            if wait_readable(self.link, Some(Duration::from_secs(1))) && self.link.receive().is_err() {
+                break;
+            }
         }
     }
 

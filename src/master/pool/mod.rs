@@ -466,6 +466,10 @@ impl Pool {
         }
     }
 
+    pub fn hurry_exits(&mut self) {
+        self.workers.iter_mut().for_each(Worker::hurry_exit);
+    }
+
     pub fn kill_all(&mut self, ctx: &mut Ctx) {
         for worker in self.workers.iter_mut() {
             worker.kill(ExitReason::Stop, ctx);
@@ -575,6 +579,7 @@ impl Pool {
         }
         self.awaits_tasks = self.config().listen.is_none() && matches!(closing.cause, Cause::Stop | Cause::Upgrade(_));
         self.rules.closing = Some(closing);
+        self.hurry_exits();
         self.intake.close(&mut self.connections, &self.rules, ctx);
         if !self.rules.is_terminating() {
             return;

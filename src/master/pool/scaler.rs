@@ -209,12 +209,21 @@ impl Scaler {
     }
 
     /// Says whether there is none at all.
-    fn keep_room_for_old(&self, positions: &mut Vec<usize>, workers: &Workers, rules: &Rules, ctx: &mut Ctx) -> bool {
+    fn keep_room_for_old(
+        &self,
+        positions: &mut Vec<usize>,
+        workers: &mut Workers,
+        rules: &Rules,
+        ctx: &mut Ctx,
+    ) -> bool {
         if positions.is_empty() {
             return false;
         }
-        positions
-            .truncate(workers.room_beside_old(rules.config().pm.max_children).saturating_sub(self.on_trial.count()));
+        let room = workers.room_beside_old(rules.config().pm.max_children).saturating_sub(self.on_trial.count());
+        if room < positions.len() {
+            positions.truncate(room);
+            workers.iter_mut().for_each(Worker::hurry_exit);
+        }
         if positions.is_empty() && !workers.iter().any(|worker| worker.is_current() || !worker.is_active()) {
             let text = "old workers are still busy at twice pm.max_children, so new ones wait for them";
             rules.generation.complain(Level::Warning, text, ctx);
@@ -278,7 +287,7 @@ pub fn is_outdated_and_serving(worker: &Worker) -> bool {
 pub fn retire_one_outdated(workers: &mut Workers, rules: &Rules, ctx: &mut Ctx) -> bool {
     let outdated = workers.iter_mut().filter(|worker| is_outdated_and_serving(worker));
     let Some(chosen) = outdated.min_by_key(|worker| worker.is_free()) else { return false };
-    chosen.retire(ExitReason::Reload, rules.config().pm.drain_timeout, ctx);
+    chosen.make_way(rules.config().pm.drain_timeout, ctx);
     true
 }
 

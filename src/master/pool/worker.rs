@@ -1,6 +1,6 @@
 //! One worker as the master sees it. What it reports is checked, and a report that makes no sense ends it.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
 use super::child::Child;
@@ -48,6 +48,8 @@ pub struct Worker {
     pub place: Option<Lease>,
     life: Life,
     role: Role,
+    /// Until when it puts off its exit.
+    lingers_until: Option<Moment>,
     timeouts: Timeouts,
     tracing: Tracing,
     cache_at_boot: Option<CacheAtBoot>,
@@ -111,6 +113,7 @@ impl Worker {
             place: None,
             life: Life::Forking,
             role,
+            lingers_until: None,
             timeouts: Timeouts::default(),
             tracing: Tracing::default(),
             cache_at_boot: None,
@@ -160,7 +163,7 @@ impl Worker {
             return self.life.deadline();
         }
         let of_request = self.timeouts.deadline(&self.child.scoreboard, &self.child.generation.config, now);
-        earliest([self.life.deadline(), of_request, self.orders.deadline(&self.child, now)])
+        earliest([self.life.deadline(), self.lingers_until, of_request, self.orders.deadline(&self.child, now)])
     }
 
     /// Says whether there is a process. If not, the worker is to be buried.
@@ -171,7 +174,9 @@ impl Worker {
             self.child.report_to(self.child.owner).context(|| "cannot wait for a worker's reports".into())
         });
         self.apply(life::Event::Forked, ctx);
-        self.history.last_error = heard.err();
+        let has_limit = self.child.generation.config.quota.processes.is_some();
+        self.history.last_error =
+            heard.err().map(|error| if has_limit { error + "; see limit.processes" } else { error });
         self.history.last_error.is_none()
     }
 
@@ -234,6 +239,27 @@ impl Worker {
         self.apply(event, ctx);
     }
 
+    /// Retires one that a reload has replaced. If it is idle and runs no script of its own, it exits in its turn.
+    pub fn make_way(&mut self, drain_timeout: Duration, ctx: &mut Ctx) {
+        let is_ordinary = self.child.generation.config.kind == Kind::Php;
+        let may_linger = is_ordinary && self.is_free() && ctx.budget.process_max.is_none();
+        self.child.scoreboard.lingers.store(may_linger.into(), SeqCst);
+        self.retire(ExitReason::Reload, drain_timeout, ctx);
+        if may_linger && matches!(self.life, Life::Exiting { .. }) {
+            self.lingers_until = Some(ctx.budget.schedule_exit(ctx.now));
+        } else {
+            // It has taken a request after all, and an order now could pass for the answer to a question.
+            self.child.scoreboard.lingers.store(0, SeqCst);
+        }
+    }
+
+    pub fn hurry_exit(&mut self) {
+        if self.lingers_until.take().is_some() {
+            self.child.scoreboard.lingers.store(0, SeqCst);
+            let _ = self.child.channel.send(&Order::Resume);
+        }
+    }
+
     /// Ends it, and its request's subprocesses.
     pub fn kill(&mut self, reason: ExitReason, ctx: &mut Ctx) {
         self.history.reason.get_or_insert(reason);
@@ -283,6 +309,9 @@ impl Worker {
             let busy = if is_stopping { Activity::BusyDuringStop } else { Activity::Busy };
             let activity = self.child.scoreboard.running().map_or(Activity::Idle, |_| busy);
             findings.is_given_up = !self.apply(life::Event::Tick(activity), ctx);
+        }
+        if self.lingers_until.is_some_and(|until| ctx.now >= until) {
+            self.hurry_exit();
         }
         if !self.life.is_at_work() {
             return findings;
