@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use fpm::manager::{Manager, Template};
+use fpm::manager::{Manager, Newborn, Template};
 use fpm::protocol::{Launch, PhpFacts, Purpose};
 use fpm::rights;
 use fpm::status::PhpHeaders;
@@ -25,6 +25,7 @@ const RESTART_TIMEOUT: &str = "opcache.force_restart_timeout";
 thread_local! {
     // For PHP's hooks, while it starts.
     static TEMPLATE: RefCell<Option<(Template, Vec<String>)>> = const { RefCell::new(None) };
+    static SPARE: RefCell<Option<Newborn>> = const { RefCell::new(None) };
     static MANAGER: RefCell<Option<Manager>> = const { RefCell::new(None) };
 }
 
@@ -62,7 +63,8 @@ pub unsafe fn start_as_template(launch: &Launch, template: Template) -> Result<(
     TEMPLATE.set(Some((template, launch.flags.defines.clone())));
     // SAFETY: the caller vouches for it.
     let php = unsafe { start(launch) }?;
-    let manager = MANAGER.take().ok_or("PHP has not started fpm's module")?;
+    let manager =
+        MANAGER.take().or_else(|| SPARE.take().map(Newborn::meet_tenant)).ok_or("PHP has not started fpm's module")?;
     if manager.spec().key.pool_context().is_none() {
         manager.confine();
     }
@@ -89,7 +91,11 @@ unsafe extern "C" fn rs_extensions_loaded(php_ini: Text, scanned: Text) {
     let Some((template, defines)) = TEMPLATE.take() else { return };
     // SAFETY: the caller vouches for it, and that is enough for reading and setting what php.ini could.
     let php = unsafe { Php::assume() };
-    let manager = template.serve(INI_DIGEST.load(Relaxed));
+    let newborn = template.serve(INI_DIGEST.load(Relaxed));
+    if newborn.is_spare {
+        return SPARE.set(Some(newborn));
+    }
+    let manager = newborn.meet_tenant();
     take_on_tenant(php, &manager, &defines);
     MANAGER.set(Some(manager));
 }

@@ -128,12 +128,18 @@ fn test_pool(
     logs: &mut Logs,
 ) -> Result<(), StartError> {
     PoolLogs::open(pool, logs).map_err(StartError::Setup)?;
+    let (key, blame) = (TenantKey::of(pool), |reason| format!("[pool {}] {reason}", pool.name));
+    let mut cgroup = None;
     if pool.quota.is_set() {
-        let delegation = master::delegation_for(pool.quota, master);
-        delegation.map_err(|reason| StartError::Setup(format!("[pool {}] {reason}", pool.name)))?;
+        let delegation = master::delegation_for(pool.quota, master).map_err(blame).map_err(StartError::Setup)?;
+        // Its preload is tried only under its limits.
+        if key.pool_context().is_some() {
+            let Some(group) = master::existing_group(&pool.name, &delegation) else { return Ok(()) };
+            cgroup = Some(group);
+        }
     }
-    if let Some(start_up) = TenantKey::of(pool).start_up().filter(|start_up| !proven.contains(start_up)) {
-        launcher.try_start_up(pool).map_err(|reason| StartError::Php(format!("[pool {}] {reason}", pool.name)))?;
+    if let Some(start_up) = key.start_up().filter(|start_up| !proven.contains(start_up)) {
+        launcher.try_start_up(pool, cgroup).map_err(blame).map_err(StartError::Php)?;
         proven.insert(start_up);
     }
     Ok(())

@@ -9,7 +9,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 
 use self::scale::Scale;
-pub use self::template::Template;
+pub use self::template::{Newborn, Template};
 use self::watch::Watch;
 use crate::config::Kind;
 use crate::protocol::{Launch, ManagerLink, ManagerOrder, ManagerReport, ManagerSpec, PhpFacts, Purpose, Spawn};
@@ -142,7 +142,7 @@ pub fn main() -> u8 {
         let Purpose::Template { listener_number } = launch.purpose else {
             return Err("this program has no PHP".into());
         };
-        let manager = Template::new(channel, &launch, listener_number)?.serve(0);
+        let manager = Template::new(channel, &launch, listener_number)?.serve(0).meet_tenant();
         manager.confine();
         manager.serve(PhpFacts::default(), &mut Programs);
         Ok(())

@@ -23,6 +23,14 @@ pub struct Template {
     null: OwnedFd,
 }
 
+/// A manager that does not know its tenant yet.
+pub struct Newborn {
+    pub is_spare: bool,
+    channel: ManagerLink,
+    inheritance: Inheritance,
+    null: OwnedFd,
+}
+
 impl Template {
     /// Gathers what a chroot or a cleared environment would hide.
     pub fn new(channel: ManagerLink, launch: &Launch, listener_number: Option<i32>) -> Result<Self, String> {
@@ -42,7 +50,7 @@ impl Template {
     }
 
     /// Forks managers until the master closes the channel, and returns only in one of those.
-    pub fn serve(self, ini_digest: u64) -> Manager {
+    pub fn serve(self, ini_digest: u64) -> Newborn {
         signal::hold_outside_and_child_signals();
         let _ = self.channel.send(&ManagerReport::Loaded { ini_digest });
         loop {
@@ -51,12 +59,12 @@ impl Template {
             if !fd::is_readable(&self.channel) {
                 continue;
             }
-            let Ok(ManagerOrder::Fork(NewManager { channel, output })) = self.channel.receive() else {
+            let Ok(ManagerOrder::Fork(NewManager { channel, output, is_spare })) = self.channel.receive() else {
                 process::exit(0)
             };
             let (Ok(channel), Ok(output)) = (channel.into_owned(), output.into_owned()) else { continue };
             match process::fork().context(|| "fork() failed".into()) {
-                Ok(None) => return self.become_manager(ManagerLink::blocking(channel), output),
+                Ok(None) => return self.become_manager(ManagerLink::blocking(channel), output, is_spare),
                 Ok(Some(_)) => {}
                 Err(reason) => _ = nix::unistd::write(output, reason.as_bytes()),
             }
@@ -75,21 +83,32 @@ impl Template {
         }
     }
 
-    fn become_manager(self, channel: ManagerLink, output: OwnedFd) -> Manager {
+    fn become_manager(self, channel: ManagerLink, output: OwnedFd, is_spare: bool) -> Newborn {
         let Self { channel: to_master, inheritance, null } = self;
         drop(to_master);
         signal::set_default(Signal::SIGCHLD);
         signal::catch_outside_signals();
-        let connect = || {
-            fd::replace(io::stdout(), &output)?;
-            fd::replace(io::stderr(), &output)?;
-            channel.send(&ManagerReport::Born { pid: std::process::id() as i32 })?;
-            let ManagerOrder::Manage(spec) = channel.receive()? else { return Err(io::ErrorKind::InvalidData.into()) };
-            // The kernel may share the processor among sessions.
-            nix::unistd::setsid()?;
-            io::Result::Ok(spec)
-        };
-        let spec = connect().context(|| "cannot hear the master".into()).unwrap_or_else(|reason| process::die(reason));
+        if is_spare {
+            // Nobody else knows of it until it is wanted.
+            process::signal_when_orphaned(Signal::SIGKILL);
+            sys::title::set(&format!("{}: spare manager", inheritance.title));
+        }
+        let redirected = fd::replace(io::stdout(), &output).and_then(|()| fd::replace(io::stderr(), &output));
+        if redirected.and_then(|()| channel.send(&ManagerReport::Born { pid: std::process::id() as i32 })).is_err() {
+            process::exit(process::FAILED);
+        }
+        Newborn { is_spare, channel, inheritance, null }
+    }
+}
+
+impl Newborn {
+    /// Waits to be told its tenant. A failure ends the process.
+    pub fn meet_tenant(self) -> Manager {
+        let Self { channel, inheritance, null, .. } = self;
+        let Ok(ManagerOrder::Manage(spec)) = channel.receive() else { process::exit(0) };
+        process::signal_when_orphaned(None);
+        // The kernel may share the processor among sessions. Only a group's leader is refused one.
+        let _ = nix::unistd::setsid();
         sys::title::set(&format!("{}: manager of {}", inheritance.title, spec.pools.join(", ")));
         if let Some(cgroup) = &spec.cgroup {
             let entered = cgroup.admit(0).context(|| format!("cannot enter the cgroup {cgroup}"));

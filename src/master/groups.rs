@@ -60,6 +60,11 @@ pub fn delegation_for(quota: Quota, process: &str) -> Result<Delegation, String>
     })
 }
 
+/// The group that a running master has made for this pool, if it has.
+pub fn existing_group(pool: &str, delegation: &Delegation) -> Option<Cgroup> {
+    Some(delegation.pools().child(&folder_of(pool))).filter(Cgroup::exists)
+}
+
 fn folder_of(pool: &str) -> String {
     let name = utf8_percent_encode(pool, ESCAPED_IN_NAMES).to_string();
     if name.len() <= LONGEST_NAME {
@@ -128,9 +133,20 @@ impl Groups {
         }
         let Some(group) = self.obtain(&pool.name, now)? else { return Ok(None) };
         // One more fills the opcache.
-        let extra = Quota::processes_for(old_workers.max(pool.pm.max_children) + 1);
+        let room = Quota::processes_for(old_workers.max(pool.pm.max_children) + 1);
+        // A pool that forks without end would only take that too.
+        let running = group.cgroup.number("pids.current").unwrap_or(0);
+        let extra = if pool.quota.processes.is_some_and(|limit| running >= limit.max(room)) { 0 } else { room };
         group.apply(Quota { processes: pool.quota.processes.map(|limit| limit + extra), ..pool.quota })?;
         Ok(Some(group.cgroup.clone()))
+    }
+
+    pub fn is_at_process_limit(&self, pool: &str) -> bool {
+        let Some(Group { cgroup, applied: Some(Quota { processes: Some(limit), .. }), .. }) = self.groups.get(pool)
+        else {
+            return false;
+        };
+        cgroup.number("pids.current").is_some_and(|running| running + Quota::processes_for(1) > *limit)
     }
 
     /// For when another master may have changed the limits.

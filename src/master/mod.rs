@@ -41,7 +41,7 @@ pub use self::error::StartError;
 use self::fleet::{Fleet, News};
 pub use self::generation::PoolLogs;
 use self::groups::Groups;
-pub use self::groups::delegation_for;
+pub use self::groups::{delegation_for, existing_group};
 use self::host::Bequest;
 pub use self::host::inheritance::Inheritance;
 pub use self::host::invocation::Invocation;

@@ -26,6 +26,12 @@ impl ManagerSpec {
         Self { key, pools: Vec::new(), watch: Vec::new(), has_residents: false, needs_environment: false, cgroup: None }
     }
 
+    /// Whether PHP starts for it just as php.ini has it, so that a spare manager will do.
+    pub fn has_plain_start(&self) -> bool {
+        let is_plain = |php: &PhpStart| !php.settings.iter().any(PhpSetting::is_read_at_start);
+        !self.has_residents && self.key.php.as_ref().is_some_and(is_plain)
+    }
+
     pub fn add_pool(&mut self, pool: &Pool) {
         self.pools.push(pool.name.clone());
         self.watch.extend_from_slice(&pool.watch);

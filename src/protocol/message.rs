@@ -85,6 +85,8 @@ pub struct NewManager {
     pub channel: Attachment,
     /// Its stdout and stderr.
     pub output: Attachment,
+    /// Whether it starts PHP as php.ini has it before it hears of its tenant.
+    pub is_spare: bool,
 }
 
 #[derive(Serialize, Deserialize)]

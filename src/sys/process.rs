@@ -184,7 +184,7 @@ pub(super) fn is_main_thread() -> bool {
     cfg!(not(target_os = "linux")) || thread_id() == nix::unistd::getpid().as_raw()
 }
 
-pub(super) fn signal_when_orphaned(signal: Signal) {
+pub fn signal_when_orphaned(signal: impl Into<Option<Signal>>) {
     #[cfg(target_os = "linux")]
     let _ = nix::sys::prctl::set_pdeathsig(signal);
     #[cfg(not(target_os = "linux"))]

@@ -232,7 +232,11 @@ impl Fleet {
     pub fn on_tenant(&mut self, id: TenantId, input: Input, ctx: &mut Ctx) {
         let Some(tenant) = self.tenants.get_mut(id) else { return };
         let Some(template) = self.templates.get_mut(tenant.template) else { return };
-        for news in tenant.on(input, template, ctx) {
+        let (was_asleep, all_news) = (tenant.could_use_spare(), tenant.on(input, template, ctx));
+        if was_asleep && !tenant.could_use_spare() {
+            self.keep_spares(ctx);
+        }
+        for news in all_news {
             match news {
                 tenant::News::Forked { owner, worker, outcome } => self.on_forked(owner, worker, outcome, ctx),
                 tenant::News::Exited { pid, status, cpu } => {
@@ -379,6 +383,13 @@ impl Fleet {
         ctx.groups.maintain(ctx.now);
         self.pools.change_where(|_| true, |pool| pool.maintain(ctx));
         sleep::put_idle_tenants_to_sleep(&mut self.tenants, &self.pools, ctx);
+        self.keep_spares(ctx);
+    }
+
+    pub fn keep_spares(&mut self, ctx: &Ctx) {
+        if !self.is_stopping {
+            self.templates.keep_spares(self.tenants.values(), ctx);
+        }
     }
 
     /// During a stop, task pools serve on for as long as another may submit to them. Says whether that has just ended.

@@ -1,11 +1,16 @@
 //! The templates, each of which lasts as long as one of its tenants does.
 
+use std::collections::HashMap;
+
 use slotmap::SlotMap;
 
 use crate::config::PhpBinary;
 use crate::master::ctx::Ctx;
 use crate::master::ids::TemplateId;
-use crate::master::tenant::Template;
+use crate::master::tenant::{Template, Tenant};
+
+/// For a spare manager. With fewer, it would take too much of the memory that their sleep saves.
+const FEWEST_SLEEPERS: usize = 3;
 
 #[derive(Default)]
 pub struct Templates(SlotMap<TemplateId, Template>);
@@ -35,6 +40,16 @@ impl Templates {
     pub fn outdate_all_but(&mut self, is_spared: impl Fn(TemplateId) -> bool) {
         for template in self.0.values_mut() {
             template.is_current &= is_spared(template.id);
+        }
+    }
+
+    pub fn keep_spares<'a>(&mut self, tenants: impl Iterator<Item = &'a Tenant>, ctx: &Ctx) {
+        let mut sleepers: HashMap<_, usize> = HashMap::new();
+        for tenant in tenants.filter(|tenant| tenant.could_use_spare()) {
+            *sleepers.entry(tenant.template).or_default() += 1;
+        }
+        for (id, template) in &mut self.0 {
+            template.keep_spare(sleepers.get(&id).is_some_and(|&count| count >= FEWEST_SLEEPERS), ctx);
         }
     }
 

@@ -16,6 +16,7 @@ use crate::protocol::{
     self, Attachment, Launch, Lookup, ManagerOrder, ManagerReport, ManagerSpec, NewManager, PhpFlags, Purpose,
     TenantKey, ToManager, preload,
 };
+use crate::sys::cgroup::Cgroup;
 use crate::sys::memory::Parcel;
 use crate::sys::process::{self, Program};
 use crate::sys::{self, Context, fd, ready_set};
@@ -160,8 +161,8 @@ impl Launcher {
     }
 
     /// Starts a pool's PHP and ends it again. What PHP has to say goes to stderr.
-    pub fn try_start_up(&mut self, pool: &Pool) -> Result<(), String> {
-        let mut spec = ManagerSpec::new(TenantKey::of(pool));
+    pub fn try_start_up(&mut self, pool: &Pool, cgroup: Option<Cgroup>) -> Result<(), String> {
+        let mut spec = ManagerSpec { cgroup, ..ManagerSpec::new(TenantKey::of(pool)) };
         spec.add_pool(pool);
         let (pid, template) = self.start_template(spec.key.binary(), io::stderr().as_fd())?;
         let template = template.into_blocking();
@@ -202,7 +203,7 @@ impl Launcher {
 /// Says whether a manager for `spec` becomes ready. `None` if the template forks none.
 fn try_manager(template: &ToManager, spec: ManagerSpec) -> Option<bool> {
     let ((channel, theirs), output) = (ToManager::pair().ok()?, Attachment::copy_of(io::stderr()).ok()?);
-    template.send(&ManagerOrder::Fork(NewManager { channel: theirs.into(), output })).ok()?;
+    template.send(&ManagerOrder::Fork(NewManager { channel: theirs.into(), output, is_spare: false })).ok()?;
     let channel = channel.into_blocking();
     channel.receive().ok()?;
     let _ = channel.send(&ManagerOrder::Manage(spec.into()));

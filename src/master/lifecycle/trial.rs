@@ -208,6 +208,10 @@ impl Trial {
             if is_first_start && !pool.warmup.urls.is_empty() {
                 continue;
             }
+            // Its fork would fail, and a tenant's own processes must not hold up everyone's reload.
+            if !boots(pool) && ctx.groups.is_at_process_limit(&pool.name) {
+                continue;
+            }
             // A candidate must be allowed to stay. Under `process.max`, only one that replaces another is sure to be.
             let has_room = !is_ondemand(pool) && process_max.is_none();
             if boots(pool) || has_room || old.is_some_and(|old| old.workers().any(Worker::is_current)) {
@@ -297,6 +301,7 @@ impl Trial {
         }
         tenants.commit(&launches, fleet);
         fleet.remove_unused_tenants(ctx);
+        fleet.keep_spares(ctx);
         (rolling, changes)
     }
 

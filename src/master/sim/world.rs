@@ -414,7 +414,7 @@ impl World {
         assert_eq!(fleet.tenants.len(), used.len(), "a tenant outlives its pools");
         let managed =
             |manager: &Manager| fleet.tenants.values().any(|tenant| tenant.manager_pid() == Some(manager.pid));
-        assert!(self.managers.iter().all(managed), "a manager outlives its tenant");
+        assert!(self.managers.iter().filter(|it| it.needs_killing()).all(managed), "a manager outlives its tenant");
         let used: HashSet<_> = fleet.tenants.values().map(|tenant| tenant.template).collect();
         assert!(self.templates.len() <= used.len(), "a template outlives its tenants");
     }

@@ -2,10 +2,9 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::os::fd::OwnedFd;
 use std::time::Duration;
 
-use super::template::Template;
+use super::template::Ordered;
 use super::transcript::Transcript;
 use crate::log::line::Stream;
 use crate::master::budget::Lease;
@@ -14,8 +13,7 @@ use crate::master::event::{Departed, Event, Expectation};
 use crate::master::host::Target;
 use crate::master::ids::{Owner, Source, TenantId, Token};
 use crate::master::poller::Watched;
-use crate::protocol::{ManagerOrder, ManagerReport, ManagerSpec, NewManager, NoMessage, Spawn, ToManager, WorkerId};
-use crate::sys::Context;
+use crate::protocol::{ManagerOrder, ManagerReport, ManagerSpec, NoMessage, Spawn, ToManager, WorkerId};
 use crate::sys::child::Process;
 use crate::sys::signal::Signal;
 use crate::sys::time::Moment;
@@ -42,13 +40,14 @@ enum Body {
 }
 
 impl Manager {
-    pub fn start(tenant: TenantId, label: &str, template: &mut Template, ctx: &mut Ctx) -> Result<Self, String> {
-        let (cannot, token) = (|| "cannot start a manager".to_owned(), |source| Token::Tenant(tenant, source));
-        let (transcript, writer) = Transcript::new(token(Source::Output(Stream::Stderr)), ctx).context(cannot)?;
-        let (channel, theirs) = ToManager::pair().context(cannot)?;
-        let channel = ctx.poller.add_for_input(channel, token(Source::Channel)).context(cannot)?;
-        let ends = NewManager { channel: theirs.into(), output: OwnedFd::from(writer).into() };
-        let body = Body::Ordered(template.order_fork(ends, label, ctx)?);
+    pub fn new(
+        tenant: TenantId,
+        Ordered { mut channel, mut transcript, lease }: Ordered,
+        ctx: &Ctx,
+    ) -> io::Result<Self> {
+        transcript.report_to(Token::Tenant(tenant, Source::Output(Stream::Stderr)))?;
+        channel.redirect(Token::Tenant(tenant, Source::Channel))?;
+        let body = Body::Ordered(lease);
         Ok(Self { born: ctx.now, weight: 0, body, channel, transcript, forking: VecDeque::new(), last_fork: ctx.now })
     }
 
@@ -95,7 +94,14 @@ impl Manager {
     }
 
     /// Kills it, and gives the last lines that it printed.
-    pub fn end(self, tenant: TenantId, label: &str, expectation: Expectation, ctx: &mut Ctx) -> Vec<String> {
+    pub fn end(
+        self,
+        tenant: TenantId,
+        label: &str,
+        expectation: Expectation,
+        is_explained: bool,
+        ctx: &mut Ctx,
+    ) -> Vec<String> {
         if let Some(process @ Process { pid, .. }) = self.process() {
             ctx.host.signal(process, Target::Process, Signal::SIGKILL);
             ctx.events.push_back(Event::Departed(Departed {
@@ -107,7 +113,7 @@ impl Manager {
                 left: ctx.now,
                 expectation,
                 was_killed: expectation == Expectation::Any,
-                is_explained: false,
+                is_explained,
                 cpu_counted: Duration::ZERO,
             }));
         }

@@ -22,6 +22,7 @@ use super::ctx::{Ctx, MESSAGES_PER_TURN};
 use super::event::Expectation;
 use super::ids::{Owner, PoolId, Source, TemplateId, TenantId};
 use crate::protocol::{ManagerReport, ManagerSpec, NoMessage, Spawn, TenantKey, WorkerId};
+use crate::status::table;
 use crate::sys::child::Process;
 use crate::sys::time::Moment;
 use crate::sys::{self, Context};
@@ -112,6 +113,10 @@ impl Tenant {
         matches!(self.state, State::Ready { .. })
     }
 
+    pub fn could_use_spare(&self) -> bool {
+        matches!(self.state, State::Asleep) && self.tenure == Tenure::InForce && self.spec.has_plain_start()
+    }
+
     pub fn is_unused(&self) -> bool {
         Rc::strong_count(&self.runtime) == 1
     }
@@ -181,7 +186,11 @@ impl Tenant {
             return Ok(());
         }
         self.state = State::Asleep;
-        let manager = Manager::start(self.runtime.tenant, &self.label(), template, ctx)?;
+        // A trial is to show what a start does now.
+        let spare =
+            (self.tenure == Tenure::InForce && self.spec.has_plain_start()).then(|| template.take_spare()).flatten();
+        let ordered = spare.map_or_else(|| template.order_fork(&self.label(), ctx), Ok)?;
+        let manager = Manager::new(self.runtime.tenant, ordered, ctx).context(|| "cannot start a manager".into())?;
         self.state = State::Starting { manager, until: ctx.now + START_TIME };
         Ok(())
     }
@@ -198,7 +207,7 @@ impl Tenant {
             match (report, manager.process()) {
                 (ManagerReport::Born { pid }, None) => {
                     let process = template.process().and_then(|parent| ctx.host.child_of(parent, pid).ok());
-                    manager.on_born(process.ok_or("lost its template")?, &self.spec).map_err(|_| "ended")?;
+                    manager.on_born(process.ok_or("ended")?, &self.spec).map_err(|_| "ended")?;
                 }
                 (ManagerReport::Ready(facts), Some(_)) => {
                     self.become_ready()?;
@@ -240,8 +249,11 @@ impl Tenant {
         if matches!(&self.state, State::Ready { manager } if ctx.now - manager.born >= INFANCY) {
             self.backoff.succeed();
         }
-        let last_words = self.end_manager(Expectation::None, ctx);
-        if !was_born && let Some(failure) = template.failure(ctx) {
+        let memory_limit = self.spec.key.limited_pool.as_ref().and_then(|pool| ctx.groups.claim_oom_kill(pool));
+        let last_words = self.end_manager(Expectation::None, memory_limit.is_some(), ctx);
+        if let Some(limit) = memory_limit {
+            format!("the manager was killed for limit.memory ({})", table::size(limit))
+        } else if !was_born && let Some(failure) = template.failure(ctx) {
             failure
         } else if was_ready || last_words.is_empty() {
             format!("the manager {what}")
@@ -252,15 +264,15 @@ impl Tenant {
 
     /// Ends a manager that is not needed.
     pub fn dismiss_manager(&mut self, ctx: &mut Ctx) {
-        self.end_manager(Expectation::Any, ctx);
+        self.end_manager(Expectation::Any, false, ctx);
     }
 
-    fn end_manager(&mut self, expectation: Expectation, ctx: &mut Ctx) -> Vec<String> {
+    fn end_manager(&mut self, expectation: Expectation, is_explained: bool, ctx: &mut Ctx) -> Vec<String> {
         self.runtime.opcache.take();
         match std::mem::replace(&mut self.state, State::Asleep) {
             State::Asleep | State::AwaitingTemplate { .. } => Vec::new(),
             State::Starting { manager, .. } | State::Ready { manager } => {
-                manager.end(self.runtime.tenant, &self.label(), expectation, ctx)
+                manager.end(self.runtime.tenant, &self.label(), expectation, is_explained, ctx)
             }
         }
     }

@@ -1,6 +1,7 @@
 //! The process that tenants' managers are forked from. It holds one PHP as a start or reload found it on disk.
 
-use std::os::fd::AsFd;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::rc::Rc;
@@ -47,6 +48,15 @@ struct Running {
     label: String,
     /// Known once it has loaded PHP.
     ini_digest: Option<u64>,
+    spare: Option<Ordered>,
+}
+
+/// The ways to a manager that has not been heard from. Without them it ends.
+pub struct Ordered {
+    pub channel: Watched<ToManager>,
+    pub transcript: Transcript,
+    /// Its place among the template's orders.
+    pub lease: Lease,
 }
 
 impl Template {
@@ -68,27 +78,48 @@ impl Template {
         self.forking.count() < MAX_FORKING
     }
 
-    /// It starts first if need be. The lease is to be held until the manager has been heard from.
-    pub fn order_fork(&mut self, manager: NewManager, label: &str, ctx: &mut Ctx) -> Result<Lease, String> {
-        let running = match self.running.take() {
-            Some(running) => running,
-            None => self.start(label, ctx)?,
-        };
-        let sent = self.running.insert(running).channel.send(&ManagerOrder::Fork(manager));
-        if let Err(reason) = sent.context(|| "cannot start a manager".into()) {
-            return Err(self.failure(ctx).unwrap_or(reason));
+    /// Has a manager forked. The template starts first if need be.
+    pub fn order_fork(&mut self, label: &str, ctx: &mut Ctx) -> Result<Ordered, String> {
+        if self.running.is_none() {
+            self.running = Some(self.start(label, ctx)?);
         }
-        Ok(self.forking.lease())
+        let ordered = self.send_order(false, ctx).context(|| "cannot start a manager".into());
+        ordered.map_err(|reason| self.failure(ctx).unwrap_or(reason))
+    }
+
+    fn send_order(&self, is_spare: bool, ctx: &Ctx) -> io::Result<Ordered> {
+        let running = self.running.as_ref().ok_or(io::ErrorKind::NotConnected)?;
+        // Neither is waited for under this token.
+        let token = Token::Template(self.id, Source::Channel);
+        let ((channel, theirs), (transcript, writer)) = (ToManager::pair()?, Transcript::new(token, ctx)?);
+        let manager = NewManager { channel: theirs.into(), output: OwnedFd::from(writer).into(), is_spare };
+        running.channel.send(&ManagerOrder::Fork(manager))?;
+        Ok(Ordered { channel: ctx.poller.add(channel, token), transcript, lease: self.forking.lease() })
+    }
+
+    /// A spare has started PHP before any tenant wakes, which is most of the wait for a first answer.
+    pub fn keep_spare(&mut self, is_wanted: bool, ctx: &Ctx) {
+        let can_fork = self.takes_orders() && self.ini_digest().is_some() && ctx.budget.has_room_for_comforts();
+        let lacks_one = self.running.as_ref().is_some_and(|running| running.spare.is_none());
+        let fresh = (is_wanted && lacks_one && can_fork).then(|| self.send_order(true, ctx).ok()).flatten();
+        if let Some(running) = &mut self.running {
+            running.spare = running.spare.take().or(fresh).filter(|_| is_wanted);
+        }
+    }
+
+    pub fn take_spare(&mut self) -> Option<Ordered> {
+        self.running.as_mut()?.spare.take()
     }
 
     fn start(&mut self, label: &str, ctx: &mut Ctx) -> Result<Running, String> {
         let (cannot, token) = (|| "cannot start a template".to_owned(), |source| Token::Template(self.id, source));
-        let (transcript, writer) = Transcript::new(token(Source::Output(Stream::Stderr)), ctx).context(cannot)?;
+        let (mut transcript, writer) = Transcript::new(token(Source::Output(Stream::Stderr)), ctx).context(cannot)?;
+        transcript.report_to(token(Source::Output(Stream::Stderr))).context(cannot)?;
         let (process, channel) = ctx.host.start_template(self.binary.as_ref(), writer.as_fd())?;
         // Closing the channel on an error ends the process.
         let channel = ctx.poller.add_for_input(channel, token(Source::Channel)).context(cannot)?;
         self.failure = None;
-        Ok(Running { process, channel, transcript, label: label.into(), ini_digest: None })
+        Ok(Running { process, channel, transcript, label: label.into(), ini_digest: None, spare: None })
     }
 
     /// Gives the managers that have exited.

@@ -18,10 +18,14 @@ pub struct Transcript {
 }
 
 impl Transcript {
+    /// It is not read until [`Transcript::report_to`].
     pub fn new(token: Token, ctx: &Ctx) -> io::Result<(Self, PipeWriter)> {
-        let (mut output, writer) = Output::new(&ctx.poller, token)?;
-        output.report_to(token)?;
+        let (output, writer) = Output::new(&ctx.poller, token)?;
         Ok((Self { output, last_words: VecDeque::new() }, writer))
+    }
+
+    pub fn report_to(&mut self, token: Token) -> io::Result<()> {
+        self.output.report_to(token)
     }
 
     pub fn read(&mut self, label: &str, ctx: &mut Ctx) {

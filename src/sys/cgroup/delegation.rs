@@ -54,7 +54,12 @@ impl Delegation {
         self.root.read("cgroup.controllers").is_ok_and(|names| names.split_whitespace().any(|name| name == controller))
     }
 
-    /// Gives the group that holds those of the pools.
+    /// The group that holds those of the pools, once it is divided.
+    pub fn pools(&self) -> Cgroup {
+        self.root.child(POOLS)
+    }
+
+    /// Gives [`Delegation::pools`].
     pub fn divide(&self) -> io::Result<Cgroup> {
         let offered = CONTROLLERS.into_iter().filter(|controller| self.offers(controller));
         let enabling: String = offered.map(|controller| format!("+{controller} ")).collect();
@@ -71,7 +76,7 @@ impl Delegation {
                 break;
             }
         }
-        let pools = self.root.child(POOLS);
+        let pools = self.pools();
         outcome.and_then(|()| pools.create()).and_then(|()| pools.write("cgroup.subtree_control", &enabling))?;
         Ok(pools)
     }

@@ -28,6 +28,10 @@ impl Cgroup {
         entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|it| Self(it.path())).collect()
     }
 
+    pub fn exists(&self) -> bool {
+        self.0.is_dir()
+    }
+
     /// It may be there already.
     pub fn create(&self) -> io::Result<()> {
         fs::create_dir_all(&self.0)

@@ -60,6 +60,24 @@ fn tenants_of_one_template_have_caches_and_settings_of_their_own() {
 }
 
 #[test]
+fn a_spare_manager_becomes_the_next_tenants_unless_that_starts_php_in_its_own_way() {
+    let own = pool("own", "pm = ondemand\nphp_admin_value[opcache.memory_consumption] = 48");
+    let code =
+        "echo posix_getppid(), ' ', opcache_get_configuration()['directives']['opcache.memory_consumption'] >> 20;";
+    let server = tenants(&["a", "b", "c", "d"], "pm = ondemand").pool(&own).script("who.php", code).start();
+    let spare = || server.processes().into_iter().find(|it| it.title().ends_with("spare manager")).map(|it| it.pid);
+    let first = testbed::until_some("there is a spare", spare);
+    assert!(ask(&server, "own", "/who.php").ok().ends_with(" 48"));
+    assert_eq!(ask(&server, "a", "/who.php").ok(), format!("{first} 128"));
+    assert_eq!(process::status_field(first, "Uid"), process::status_field(server.worker_of("own"), "Uid"));
+
+    let second = testbed::until_some("there is another", spare);
+    process::signal(second, Signal::SIGKILL);
+    server.worker_of("b");
+    assert_eq!(spare(), None, "two sleeping tenants need none");
+}
+
+#[test]
 fn a_killed_template_costs_no_request() {
     let server = tenants(&["a", "b"], "pm = ondemand").start();
     let worker = server.worker_of("a");
