@@ -118,6 +118,8 @@ pub fn life<'a>(side: &'a Side, options: &'a Options) -> Round<'a> {
         }
         sample.insert(Figure::Check, milliseconds(|| command(&binary, "-t", &server)));
         sample.insert(Figure::Reload, milliseconds(|| reload_and_answer(&binary, &server)));
+        let workers = || server.processes().iter().filter(|process| process.title().contains(": pool ")).count();
+        testbed::until("the old workers have gone", || workers() <= side.pools * side.workers);
         let stop = milliseconds(|| {
             process::signal(master, Signal::SIGQUIT);
             watch("the server has stopped", || server.exit_status().is_some());
