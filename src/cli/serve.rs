@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::setup::Setup;
 use super::{control, daemon};
-use crate::config::{self, Address, Config, Level, LogTarget};
+use crate::config::{self, Address, Config, Flaw, Level, LogTarget, Pool, Subject};
 use crate::log::Logs;
 use crate::master::{self, Inheritance, Invocation, Launcher, PoolLogs, StartError};
 use crate::protocol::TenantKey;
@@ -55,7 +55,7 @@ pub fn run(mut setup: Setup, inheritance: &mut Inheritance, running: Option<Addr
 
     // A restart stops nothing until it knows that the configuration is good.
     if (args.test > 0 || running.is_some())
-        && let Err(error) = test(&config, &mut launcher, &mut logs)
+        && let Err(error) = test(&config, args.test > 0, &mut launcher, &mut logs)
     {
         return error.give_up(&mut logs);
     }
@@ -100,15 +100,47 @@ fn make_own_folder(file: &Path) {
 }
 
 /// Opens the logs and tries each distinct PHP start-up once. It binds nothing.
-fn test(config: &Config, launcher: &mut Launcher, logs: &mut Logs) -> Result<(), StartError> {
+fn test(config: &Config, is_for_reload: bool, launcher: &mut Launcher, logs: &mut Logs) -> Result<(), StartError> {
     signal::unblock_all();
     logs.finish();
-    let mut tried = HashSet::new();
+    // A shell has no cgroup for limits, but the master that a reload would reach may have.
+    let socket = config.global.control_socket.as_ref().filter(|_| is_for_reload);
+    let master = socket.and_then(control::master_pid).map_or("self".into(), |pid| pid.to_string());
+    let (mut proven, mut flaws) = (HashSet::new(), config.flaws.clone());
     for pool in &config.pools {
-        PoolLogs::open(pool, logs).map_err(StartError::Setup)?;
-        if TenantKey::of(pool).start_up().is_some_and(|start_up| tried.insert(start_up)) {
-            launcher.try_start_up(pool)?;
+        match test_pool(pool, &master, &mut proven, launcher, logs) {
+            Err(error) if config.global.skip_broken_pools => {
+                flaws.push(Flaw::new(Subject::pool(&pool.name), &error.to_string()));
+            }
+            outcome => outcome?,
         }
+    }
+    flaws.iter().for_each(|flaw| logs.say(Level::Warning, flaw.describe(false)));
+    let is_any_left = flaws.len() - config.flaws.len() < config.pools.len();
+    if is_any_left { Ok(()) } else { Err(StartError::Setup("every pool is broken".into())) }
+}
+
+fn test_pool(
+    pool: &Pool,
+    master: &str,
+    proven: &mut HashSet<TenantKey>,
+    launcher: &mut Launcher,
+    logs: &mut Logs,
+) -> Result<(), StartError> {
+    PoolLogs::open(pool, logs).map_err(StartError::Setup)?;
+    let (key, blame) = (TenantKey::of(pool), |reason| format!("[pool {}] {reason}", pool.name));
+    let mut cgroup = None;
+    if pool.quota.is_set() {
+        let delegation = master::delegation_for(pool.quota, master).map_err(blame).map_err(StartError::Setup)?;
+        // Its preload is tried only under its limits.
+        if key.pool_context().is_some() {
+            let Some(group) = master::existing_group(&pool.name, &delegation) else { return Ok(()) };
+            cgroup = Some(group);
+        }
+    }
+    if let Some(start_up) = key.start_up().filter(|start_up| !proven.contains(start_up)) {
+        launcher.try_start_up(pool, cgroup).map_err(blame).map_err(StartError::Php)?;
+        proven.insert(start_up);
     }
     Ok(())
 }

@@ -9,12 +9,21 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::PhpBinary;
+use super::{Flaw, PhpBinary, Source};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Config {
     pub global: Global,
     pub pools: Vec<Pool>,
+    /// What `skip_broken_pools` has passed over.
+    pub flaws: Vec<Flaw>,
+}
+
+impl Config {
+    /// Whether one pool's scripts could learn from the monitor what another user's are serving.
+    pub fn has_several_users(&self) -> bool {
+        self.pools.windows(2).any(|pair| pair[0].user() != pair[1].user())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -37,6 +46,15 @@ pub struct Global {
     /// `control.socket`, else the pid file's path with the extension `ctl`.
     pub control_socket: Option<Address>,
     pub monitor_listen: Option<Address>,
+    pub cache_max_memory: CacheLimit,
+    pub skip_broken_pools: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum CacheLimit {
+    QuarterOfMemory,
+    Bytes(u64),
+    Off,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -82,6 +100,7 @@ pub struct Limits {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pool {
     pub name: String,
+    pub source: Source,
     /// `None` for task pools alone.
     pub listen: Option<Listen>,
     pub confinement: Confinement,
@@ -91,12 +110,15 @@ pub struct Pool {
     /// One entry a name, in the order in which they are set, with `USER` and `HOME` where php-fpm adds them.
     pub env: Vec<(String, String)>,
     pub pm: ProcessManager,
+    pub quota: Quota,
     pub kind: Kind,
     pub watch: Vec<String>,
     pub warmup: Warmup,
     pub dispatch: Dispatch,
     /// The task pools that this pool may submit to.
     pub task_pools: Vec<String>,
+    /// Their ids, in order.
+    pub control_users: Vec<u32>,
     pub php: Php,
     /// Empty allows every script.
     pub limit_extensions: Vec<String>,
@@ -146,6 +168,11 @@ pub struct Listen {
 }
 
 impl Pool {
+    /// `None` for the master's own.
+    pub fn user(&self) -> Option<u32> {
+        self.confinement.identity.as_ref().map(|identity| identity.uid)
+    }
+
     /// What to log if `listen.allowed_clients` turns this peer away. A unix socket's peer has no address.
     pub fn refusal(&self, peer: Option<IpAddr>) -> Option<String> {
         let refused = peer.filter(|&peer| self.listen.as_ref().is_some_and(|listen| !listen.admits(peer)));
@@ -173,6 +200,25 @@ impl Network {
             _ => return false,
         };
         shared_bits >= self.prefix.into()
+    }
+}
+
+/// The `limit.*` of a pool.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Quota {
+    pub memory: Option<u64>,
+    pub millicores: Option<u32>,
+    pub processes: Option<u64>,
+}
+
+impl Quota {
+    pub fn is_set(&self) -> bool {
+        *self != Self::default()
+    }
+
+    /// What so many workers count as, with their threads and their manager.
+    pub fn processes_for(workers: usize) -> u64 {
+        2 * workers as u64 + 1
     }
 }
 

@@ -55,6 +55,11 @@ section! { GLOBAL, GlobalSettings {
     new "control.socket" => control_socket: String;
     /// Address that serves metrics, health probes and the dashboard over HTTP. A bare port means 127.0.0.1.
     new "monitor.listen" => monitor_listen: String;
+    /// What all managers and their caches may hold together. Above it, the tenants that have been without a worker
+    /// longest go to sleep. Unset, it is a quarter of the machine's or the cgroup's memory.
+    new "cache.max_memory" => cache_max_memory: SizeOrOff;
+    /// Go on without a pool that has a mistake or cannot start. At a reload it keeps its old settings.
+    new "skip_broken_pools" => skip_broken_pools: bool = "no";
     /// With `json`, each log line is one object.
     new "log.format" => log_format: LogStyle = "text";
     /// Socket of the syslog daemon.
@@ -174,6 +179,12 @@ section! { POOL, PoolSettings {
     new "pm.cache_idle_timeout" => cache_idle_timeout: TimeOrOff = "off";
     /// Ping and readiness fail when requests wait and none has finished for this long.
     new "pm.wedged_after" => wedged_after: Time = "30s";
+    /// Most memory of the pool: its workers, all that they start, and its caches. Needs a delegated cgroup, as all limits do.
+    new "limit.memory" => limit_memory: SizeOrOff = "off";
+    /// Most cores that they may use together, such as `0.5`.
+    new "limit.cpu" => limit_cpu: CoresOrOff = "off";
+    /// Most processes and threads among them. The manager takes one, and each worker two.
+    new "limit.processes" => limit_processes: CountOrOff = "off";
     /// Drop a client that makes no progress for this long while a body or a reply is under way.
     new "request_stall_timeout" for LISTENING => stall_timeout: TimeOrOff = "120s";
     /// File for what workers write to stdout and stderr. It implies `catch_workers_output`.
@@ -194,6 +205,8 @@ section! { POOL, PoolSettings {
     new "warmup.urls" for SERVING_PHP => warmup_urls: BlankList;
     /// The front controller that answers `warmup.urls`, inside the chroot if there is one.
     new "warmup.script" for ORDINARY => warmup_script: String;
+    /// Users who may run `status`, `ping`, `trace` and `reload` for this pool. Their reload reads no configuration.
+    new "control.users" => control_users: AnyList;
     /// Task pools that this pool's scripts may send tasks to.
     new "task.pools" for PHP => task_pools: AnyList;
     /// Most tasks that may wait.

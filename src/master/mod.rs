@@ -13,9 +13,11 @@ mod error;
 mod event;
 mod fleet;
 mod generation;
+mod groups;
 mod host;
 mod ids;
 mod lifecycle;
+mod oom;
 mod output;
 mod poller;
 mod pool;
@@ -32,11 +34,14 @@ use std::time::Duration;
 
 pub use self::control::command::{Answer, Command, Origin};
 use self::control::queries;
+use self::control::selection::{Caller, Selection};
 use self::control::socket::{Control, Request};
 use self::ctx::{Ctx, ECHO_TIME, RETRY, earliest};
 pub use self::error::StartError;
 use self::fleet::{Fleet, News};
 pub use self::generation::PoolLogs;
+use self::groups::Groups;
+pub use self::groups::{delegation_for, existing_group};
 use self::host::Bequest;
 pub use self::host::inheritance::Inheritance;
 pub use self::host::invocation::Invocation;
@@ -44,7 +49,7 @@ pub use self::host::launcher::Launcher;
 use self::host::listeners::Listeners;
 use self::host::system::System;
 use self::host::systemd::Notifier;
-use self::ids::{ClientId, PoolId, Token};
+use self::ids::{ClientId, Service, Token};
 use self::lifecycle::in_force::{InForce, Services};
 use self::lifecycle::phase::{self, Action, Phase};
 use self::lifecycle::refill;
@@ -55,6 +60,7 @@ use self::poller::Poller;
 use self::pool::{Cause, Closing, Detail, Pool};
 use crate::config::{Config, Level};
 use crate::log::Logs;
+use crate::monitor;
 use crate::status::{Overview, ReloadHistory, table};
 use crate::sys::signal::Signal;
 use crate::sys::time::Moment;
@@ -70,6 +76,7 @@ struct Master {
     fleet: Fleet,
     reloads: Reloads,
     control: Control,
+    monitor_key: monitor::Key,
     notifier: Notifier,
     upgrade: Upgrade,
     succession: Option<Succession>,
@@ -100,7 +107,8 @@ pub fn run(
         Err(reason) => return StartError::Setup(reason).give_up(&mut logs),
     };
     logs.write_files_in_background();
-    let mut master = Master::new(Ctx::new(Box::new(system), poller, logs), invocation, config, inheritance, on_ready);
+    let ctx = Ctx::new(Box::new(system), poller, logs, Groups::inherited());
+    let mut master = Master::new(ctx, invocation, config, inheritance, on_ready);
     loop {
         let deadline = master.settle();
         if let Phase::Ended { code } = master.phase {
@@ -128,6 +136,7 @@ impl Master {
             fleet: Fleet::default(),
             reloads: Reloads::starting_with(config),
             control: Control::default(),
+            monitor_key: monitor::Key::random(),
             notifier,
             upgrade: Upgrade::NotAsked,
             succession: predecessor.map(|predecessor| Succession::new(predecessor, &ctx)),
@@ -163,6 +172,7 @@ impl Master {
             }
             Token::Candidate(worker, source) => self.fleet.on_candidate(worker, source, ctx),
             Token::Tenant(id, source) => self.fleet.on_tenant(id, tenant::Input::Ready(source), ctx),
+            Token::Template(id, source) => self.fleet.on_template(id, source, ctx),
             Token::AccessFeed(id) => ctx.access_feeds.on_ready(id, ctx.now, &mut ctx.logs, &mut ctx.scratch),
             Token::Signals => ctx.host.take_signals().into_iter().for_each(|signal| self.on_signal(signal)),
             Token::Service(service) => self.control.accept(service, ctx).into_iter().for_each(|id| self.on_client(id)),
@@ -202,6 +212,10 @@ impl Master {
         let for_succession = succession.and_then(|succession| succession.settle(&mut self.ctx));
         let for_control = self.control.settle(&self.services(), &self.ctx);
         let ctx = &mut self.ctx;
+        // A trial's groups and an old master's hold processes that the fleet does not know.
+        if self.phase == Phase::Serving && !self.reloads.is_under_way() && self.succession.is_none() {
+            self.fleet.pools.sweep_groups(ctx);
+        }
         ctx.budget.open_logs = ctx.logs.open_count();
         earliest([
             self.fleet.deadline(),
@@ -211,6 +225,7 @@ impl Master {
             for_control,
             for_succession,
             ctx.access_feeds.settle(ctx.now),
+            ctx.groups.settle(&mut *ctx.host, ctx.now),
             ctx.logs.flush().map(|pause| ctx.now + pause),
         ])
     }
@@ -251,7 +266,7 @@ impl Master {
         if self.notifier.next_report(self.in_force.global()).is_some_and(|moment| self.ctx.now >= moment) {
             let all: Vec<_> = self.fleet.pools.iter().map(|(id, _)| id).collect();
             let is_ready = self.phase == Phase::Serving && !self.reloads.is_under_way();
-            let pools = self.overview(&all, Detail::Basic).pools;
+            let pools = self.overview(Selection { pools: all, ..Selection::default() }, Detail::Basic).pools;
             self.notifier.report(&pools, is_ready, self.ctx.now);
         }
     }
@@ -271,11 +286,12 @@ impl Master {
     fn on_client(&mut self, client: ClientId) {
         match self.control.on_ready(client, &mut self.ctx) {
             Some(Request::Page(request)) => {
-                let overview = request.needs_overview().then(|| self.overview_of_all(Detail::WithMemory));
-                self.control.respond(client, request.respond(overview.as_ref()), &self.ctx);
+                let response = self.page(request);
+                self.control.respond(client, response, &self.ctx);
             }
-            Some(Request::Command(command)) => {
-                if let Some(answer) = self.obey(client, command).unwrap_or_else(Some) {
+            Some(Request::Command(command, caller)) => {
+                let outcome = self.obey(client, command, caller);
+                if let Some(answer) = outcome.unwrap_or_else(|reason| Some(Answer::failure(reason))) {
                     self.control.answer(client, &answer, &self.ctx);
                 }
             }
@@ -283,18 +299,37 @@ impl Master {
         }
     }
 
+    fn page(&mut self, mut request: monitor::Request) -> Vec<u8> {
+        if !request.needs_overview() {
+            return request.respond(None);
+        }
+        if self.in_force.config.has_several_users() {
+            request.demand_token(&self.monitor_key);
+        }
+        let selection = self.select(request.pool(), Caller::Operator);
+        if selection.is_err() && self.phase != Phase::Starting {
+            request.note_no_such_pool();
+        }
+        request.respond(selection.ok().map(|selection| self.overview(selection, Detail::Full)).as_ref())
+    }
+
     /// `None` means that the answer comes later.
-    fn obey(&mut self, client: ClientId, command: Command) -> Result<Option<Answer>, Answer> {
+    fn obey(&mut self, client: ClientId, command: Command, caller: Caller) -> Result<Option<Answer>, String> {
         match command {
             Command::Status { pool, json } => {
-                return Ok(Some(queries::status(&self.overview(&self.select(pool)?, Detail::WithMemory), json)));
+                let selection = self.select(pool.as_deref(), caller)?;
+                let monitor_link = queries::monitor_link(&self.in_force.config, &self.monitor_key, &selection, caller);
+                let mut overview = Overview { monitor_link, ..self.overview(selection, Detail::Full) };
+                // Its reason can quote any pool's settings.
+                overview.reloads.failure.take_if(|_| caller != Caller::Operator);
+                return Ok(Some(queries::status(&overview, json)));
             }
             Command::Ping { pool } => {
-                return Ok(Some(queries::ping(&self.overview(&self.select(pool)?, Detail::Basic))));
+                return Ok(Some(queries::ping(&self.overview(self.select(pool.as_deref(), caller)?, Detail::Basic))));
             }
-            Command::Origin => return Ok(Some(queries::origin(&self.in_force.invocation))),
             Command::Trace { pool } => {
-                let (is_for_all, selected, mut count) = (pool.is_none(), self.select(pool)?, 0);
+                let is_for_all = pool.is_none() && caller == Caller::Operator;
+                let (selected, mut count) = (self.select(pool.as_deref(), caller)?.pools, 0);
                 let is_selected = |pool: &Pool| is_for_all || selected.contains(&pool.id());
                 self.fleet.pools.change_where(is_selected, |pool| count += pool.trace(client, &mut self.ctx));
                 if count == 0 {
@@ -302,6 +337,12 @@ impl Master {
                 }
                 self.control.await_traces(client, count, &self.ctx);
             }
+            Command::Reload { pool, .. } if caller != Caller::Operator => {
+                let name = self.select(pool.as_deref(), caller)?.only.ok_or("name the pool to reload")?;
+                self.request_reload(Scope::Renew(name), Some(client));
+            }
+            _ if caller != Caller::Operator => return Err("control.users allows status, ping, trace and reload".into()),
+            Command::Origin => return Ok(Some(queries::origin(&self.in_force.invocation))),
             Command::Reload { pool: Some(name), .. } => self.request_reload(Scope::Pool(name), Some(client)),
             Command::Reload { changed: true, .. } => self.request_reload(Scope::Changed, Some(client)),
             Command::Reload { .. } => self.request_reload(Scope::All, Some(client)),
@@ -311,28 +352,24 @@ impl Master {
         Ok(None)
     }
 
-    /// The pool with this name, or all.
-    fn select(&self, name: Option<String>) -> Result<Vec<PoolId>, Answer> {
-        let Some(name) = name else { return Ok(self.fleet.pools.listed().into()) };
-        let id = self.fleet.pools.named(&name).ok_or(Answer::failure(format!("there is no pool '{name}'")))?;
-        Ok(vec![id])
+    fn select(&self, name: Option<&str>, caller: Caller) -> Result<Selection, String> {
+        Selection::new(name, caller, &self.fleet.pools, &self.in_force.config)
     }
 
-    fn overview_of_all(&mut self, detail: Detail) -> Overview {
-        let listed = self.fleet.pools.listed().to_vec();
-        self.overview(&listed, detail)
-    }
-
-    fn overview(&mut self, pools: &[PoolId], detail: Detail) -> Overview {
+    fn overview(&mut self, selection: Selection, detail: Detail) -> Overview {
         let snapshot = |&id| Some(self.fleet.pools.change(id)?.snapshot(detail, &mut self.ctx));
         Overview {
-            pools: pools.iter().filter_map(snapshot).collect(),
+            pools: selection.pools.iter().filter_map(snapshot).collect(),
+            broken_pools: selection.broken,
             pid: std::process::id() as i32,
             started: self.started.wall_time(),
             phase: self.phase.for_status(),
             reloads: self.reload_history.clone(),
             old_master: self.succession.as_ref().map(Succession::old_master),
             dropped_log_lines: self.ctx.logs.dropped_lines(),
+            cache_memory: self.fleet.cache_memory(),
+            cache_max_memory: self.ctx.budget.cache_memory,
+            monitor_link: None,
         }
     }
 
@@ -352,8 +389,16 @@ impl Master {
             return false;
         };
         match progress {
-            Progress::Began => self.notifier.reloading(),
-            Progress::Committed => self.leave_unused_listeners(),
+            Progress::Began => {
+                self.notifier.reloading();
+                // The trial may need their places.
+                self.fleet.pools.change_where(|pool| pool.workers().any(|it| !it.is_current()), Pool::hurry_exits);
+            }
+            Progress::Committed => {
+                self.leave_unused_listeners();
+                let socket = self.in_force.services[Service::Control as usize].as_ref();
+                self.control.admit_guests(&self.in_force.config, socket, &mut self.ctx);
+            }
             Progress::Upgradable => self.begin_upgrade(),
             Progress::Completed(reload) => self.complete_reload(&reload),
             Progress::Failed(reload, error) => self.fail_reload(&reload, error),
@@ -374,6 +419,7 @@ impl Master {
     }
 
     fn complete_reload(&mut self, Reload { scope, clients, changes }: &Reload) {
+        self.fleet.pools.enforce_limits(&mut self.ctx);
         let logs = &mut self.ctx.logs;
         logs.say(Level::Notice, format!("fpm is running, pid {}", std::process::id()));
         logs.say(Level::Notice, "ready to handle connections");
@@ -395,7 +441,8 @@ impl Master {
         self.ctx.logs.finish();
         self.ctx.logs.stop_echo();
         if self.in_force.invocation.prints_table {
-            let _ = io::stdout().write_all(table::pools(&self.overview_of_all(Detail::WithMemory)).as_bytes());
+            let overview = self.overview(Selection::all(&self.fleet.pools, &self.in_force.config), Detail::Full);
+            let _ = io::stdout().write_all(table::pools(&overview).as_bytes());
         }
         if let Some(succession) = &mut self.succession {
             succession.take_over(&self.fleet.pools);
@@ -412,6 +459,8 @@ impl Master {
             self.start_error = Some(error);
             return;
         }
+        self.ctx.groups.doubt_limits();
+        self.fleet.pools.enforce_limits(&mut self.ctx);
         error.log(&mut self.ctx.logs);
         self.ctx.logs.say(Level::Error, "reload failed, and the previous configuration keeps serving");
         let was_in_trial = matches!(error, StartError::Php(_));

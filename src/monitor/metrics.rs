@@ -1,6 +1,7 @@
 //! Prometheus's text format. The master's loop waits for this, so samples are put together without `format!`.
 
 use std::fmt::Write;
+use std::time::Duration;
 
 use crate::log::line::clock::timestamp;
 use crate::status::{BUCKET_BOUNDS, ExitReason, Histogram, Overview, PoolSnapshot, STATUS_CLASSES};
@@ -17,6 +18,7 @@ pub fn render(overview: &Overview) -> String {
     };
     page.master(overview);
     page.workers();
+    page.resources();
     page.requests();
     page.opcache();
     page.text
@@ -48,6 +50,17 @@ impl Exposition<'_> {
             "Log lines dropped because their target did not keep up.",
             &[("", overview.dropped_log_lines)],
         );
+        self.global(
+            "fpm_cache_memory_bytes",
+            "What all managers and their caches hold.",
+            &[("", overview.cache_memory)],
+        );
+        let most = overview.cache_max_memory.map(|bytes| ("", bytes));
+        self.global("fpm_cache_max_memory_bytes", "The limit on that, cache.max_memory.", most.as_slice());
+        let labels: Vec<_> =
+            overview.broken_pools.iter().map(|it| format!("{{{}}}", label("pool", &it.flaw.name()))).collect();
+        let broken: Vec<_> = labels.iter().map(|labels| (&**labels, 1)).collect();
+        self.global("fpm_pool_broken", "A pool that is left out or keeps its old settings, for a mistake.", &broken);
     }
 
     fn workers(&mut self) {
@@ -70,6 +83,23 @@ impl Exposition<'_> {
         });
         let reasons = ("reason", ExitReason::ALL.map(ExitReason::name));
         self.split("fpm_worker_exits_total", "Workers that have ended, by reason.", reasons, |pool| Some(pool.exits));
+    }
+
+    fn resources(&mut self) {
+        self.time("fpm_pool_cpu_seconds_total", "CPU time of the workers and their subprocesses.", |pool| {
+            Some(pool.cpu_time)
+        });
+        self.time("fpm_pool_throttled_seconds_total", "Time for which limit.cpu has held the pool back.", |pool| {
+            Some(Duration::from_micros(pool.group?.throttled_micros))
+        });
+        self.single("fpm_pool_memory_bytes", "Memory of the pool's cgroup.", |pool| Some(pool.group?.memory_bytes));
+        self.single("fpm_pool_memory_limit_bytes", "The pool's limit.memory.", |pool| pool.group?.memory_limit_bytes);
+        self.single("fpm_pool_memory_kills_total", "Processes of the pool that were killed for memory.", |pool| {
+            Some(pool.group?.memory_kills)
+        });
+        self.single("fpm_pool_processes", "Processes and threads in the pool's cgroup.", |pool| {
+            Some(pool.group?.processes)
+        });
     }
 
     fn requests(&mut self) {
@@ -107,6 +137,15 @@ impl Exposition<'_> {
     /// One sample for each pool that has the figure.
     fn single(&mut self, name: &str, help: &str, figure: fn(&PoolSnapshot) -> Option<u64>) {
         self.per_pool(name, help, ["}".to_owned()], |pool| figure(pool).map(|value| [value]));
+    }
+
+    fn time(&mut self, name: &str, help: &str, figure: fn(&PoolSnapshot) -> Option<Duration>) {
+        self.declare(name, kind_of(name), help);
+        for (labels, pool) in &self.pools {
+            if let Some(time) = figure(pool) {
+                let _ = writeln!(self.text, "{name}{labels}}} {}", time.as_secs_f64());
+            }
+        }
     }
 
     /// One sample for each pool and each value of a second label.

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use serde::{Serialize, Serializer};
 
 use super::{
-    BUCKET_BOUNDS, ExitReason, Histogram, OpcacheUse, Overview, PoolSnapshot, Recent, STATUS_CLASSES, Stage,
+    BUCKET_BOUNDS, ExitReason, GroupUse, Histogram, OpcacheUse, Overview, PoolSnapshot, Recent, STATUS_CLASSES, Stage,
     WorkerSnapshot, excerpt,
 };
 use crate::log::line::clock::timestamp;
@@ -18,8 +18,10 @@ pub fn json(overview: &Overview) -> serde_json::Value {
 pub enum Audience {
     Operator,
     /// Whoever reaches the monitor sees running requests only, without query strings and user names, and not
-    /// why a reload failed.
+    /// why a reload failed or a pool is broken.
     Monitor,
+    /// The same, without a token where one is needed: it sees no paths or scripts either.
+    Stranger,
 }
 
 #[derive(Serialize)]
@@ -33,8 +35,22 @@ pub struct Report<'a> {
     failed_reload: Option<FailedReload<'a>>,
     old_master: Option<i32>,
     dropped_log_lines: u64,
+    cache_memory_bytes: u64,
+    cache_max_memory_bytes: Option<u64>,
     bucket_bounds_micros: &'static [u64],
     pools: Vec<Pool<'a>>,
+    broken_pools: Vec<BrokenPool<'a>>,
+    paths_hidden: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    monitor_link: Option<&'a str>,
+}
+
+#[derive(Serialize)]
+struct BrokenPool<'a> {
+    name: String,
+    serving: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<&'a str>,
 }
 
 #[derive(Serialize)]
@@ -66,6 +82,8 @@ struct Pool<'a> {
     requests: u64,
     slow_requests: u64,
     memory_bytes: u64,
+    cpu_micros: u64,
+    group: Option<GroupUse>,
     replies: Counts<{ STATUS_CLASSES.len() }>,
     waiting: &'a Histogram,
     running: &'a Histogram,
@@ -111,6 +129,11 @@ impl<const N: usize> Serialize for Counts<N> {
 
 impl<'a> Report<'a> {
     pub fn new(overview: &'a Overview, audience: Audience) -> Self {
+        let broken = |pool: &'a super::BrokenPool| BrokenPool {
+            name: pool.flaw.name(),
+            serving: pool.is_serving,
+            reason: (audience == Audience::Operator).then_some(&pool.flaw.reason),
+        };
         Self {
             version: env!("CARGO_PKG_VERSION"),
             pid: overview.pid,
@@ -124,8 +147,13 @@ impl<'a> Report<'a> {
             }),
             old_master: overview.old_master,
             dropped_log_lines: overview.dropped_log_lines,
+            cache_memory_bytes: overview.cache_memory,
+            cache_max_memory_bytes: overview.cache_max_memory,
             bucket_bounds_micros: &BUCKET_BOUNDS,
             pools: overview.pools.iter().map(|pool| Pool::new(pool, audience)).collect(),
+            broken_pools: overview.broken_pools.iter().map(broken).collect(),
+            paths_hidden: audience == Audience::Stranger,
+            monitor_link: overview.monitor_link.as_deref().filter(|_| audience == Audience::Operator),
         }
     }
 }
@@ -154,6 +182,8 @@ impl<'a> Pool<'a> {
             requests: pool.accepted,
             slow_requests: pool.slow_requests,
             memory_bytes: pool.private_memory(),
+            cpu_micros: micros(pool.cpu_time),
+            group: pool.group,
             replies: Counts(STATUS_CLASSES, pool.totals.replies),
             waiting: &pool.totals.waiting,
             running: &pool.totals.running,
@@ -168,6 +198,7 @@ impl<'a> Pool<'a> {
 impl<'a> Worker<'a> {
     fn new(worker: &'a WorkerSnapshot, audience: Audience) -> Self {
         let trusted = audience == Audience::Operator;
+        let shown = |text: &'a str| if audience == Audience::Stranger { "" } else { text };
         Self {
             pid: worker.pid,
             state: worker.stage.name(),
@@ -178,10 +209,10 @@ impl<'a> Worker<'a> {
             request: (worker.stage != Stage::Idle).then(|| Request {
                 duration_micros: micros(worker.duration),
                 method: &worker.method,
-                path: &worker.shown_path,
+                path: shown(&worker.shown_path),
                 // A web server may be set up to pass the whole request target as the URI.
-                uri: if trusted { &worker.uri } else { excerpt::path_of(&worker.uri) },
-                script: &worker.shown_script,
+                uri: if trusted { &worker.uri } else { shown(excerpt::path_of(&worker.uri)) },
+                script: shown(&worker.shown_script),
                 content_length: worker.content_length,
                 query: trusted.then_some(&worker.query),
                 user: trusted.then_some(&worker.user),
@@ -223,19 +254,22 @@ mod tests {
             "max_busy": 2, "max_children_reached": 8, "queue": 0, "max_queue": 3, "requests": 9, "slow_requests": 7,
             "memory_bytes": 6 << 20, "replies": { "1xx": 0, "2xx": 5, "3xx": 0, "4xx": 1, "5xx": 2 },
             "waiting": histogram, "running": histogram, "draining": 0, "queue_capacity": 511, "queue_wait_micros": 0,
-            "recent": { "replies": 4, "failed_replies": 1, "crashes": 1, "timeouts": 0, "longest_queue": 2 },
+            "recent": { "replies": 4, "failed_replies": 1, "crashes": 1, "timeouts": 0, "memory_kills": 0, "longest_queue": 2 },
             "exits": {
                 "idle": 0, "max_requests": 0, "max_memory": 0, "reload": 0, "stop": 0, "timeout": 2, "crash": 1,
-                "ended": 0,
+                "ended": 0, "out_of_memory": 0,
             },
+            "cpu_micros": 2_500_000, "group": null,
             "opcache": { "used_bytes": 10, "free_bytes": 20, "wasted_bytes": 30, "scripts": 4, "hits": 5, "misses": 6 },
             "workers": [worker(71, "running", request), worker(72, "idle", json!(null))],
         });
         let expected = json!({
             "version": env!("CARGO_PKG_VERSION"), "pid": 70, "phase": "serving", "ready": true,
             "started": 1_798_877_421.0, "reloads": { "succeeded": 2, "failed": 1 }, "dropped_log_lines": 3,
-            "failed_reload": { "time": 1_798_877_421.0, "reason": "no good" }, "old_master": null,
+            "failed_reload": { "time": 1_798_877_421.0, "reason": "no good" }, "old_master": null, "paths_hidden": false,
+            "cache_memory_bytes": 5 << 20, "cache_max_memory_bytes": 1 << 30,
             "bucket_bounds_micros": super::BUCKET_BOUNDS, "pools": [pool],
+            "broken_pools": [{ "name": "shop", "serving": false, "reason": "a typo" }],
         });
         assert_eq!(super::json(&samples::overview(vec![samples::pool()])), expected);
     }

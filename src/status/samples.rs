@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 use proptest::prelude::*;
 
 use super::*;
+use crate::config::{Flaw, Subject};
 use crate::log::line::tests::moment;
 
 pub fn overview(pools: Vec<PoolSnapshot>) -> Overview {
@@ -18,7 +19,22 @@ pub fn overview(pools: Vec<PoolSnapshot>) -> Overview {
         reloads,
         old_master: None,
         dropped_log_lines: 3,
+        monitor_link: None,
+        cache_memory: 5 << 20,
+        cache_max_memory: Some(1 << 30),
         pools,
+        broken_pools: vec![BrokenPool { flaw: Flaw::new(Subject::pool("shop"), "a typo"), is_serving: false }],
+    }
+}
+
+pub fn group() -> GroupUse {
+    GroupUse {
+        cpu_micros: 2_500_000,
+        throttled_micros: 1_500_000,
+        memory_bytes: 20 << 20,
+        memory_limit_bytes: Some(64 << 20),
+        memory_kills: 2,
+        processes: 5,
     }
 }
 
@@ -77,10 +93,12 @@ pub fn pool() -> PoolSnapshot {
         limit_reached: 8,
         slow_requests: 7,
         memory_peak: None,
+        cpu_time: Duration::from_millis(2500),
+        group: None,
         wedged: None,
         totals: Totals { replies: [0, 5, 0, 1, 2], waiting: histogram, running: histogram },
-        exits: [0, 0, 0, 0, 0, 2, 1, 0],
-        recent: Recent { replies: 4, failed_replies: 1, crashes: 1, timeouts: 0, longest_queue: 2 },
+        exits: [0, 0, 0, 0, 0, 2, 1, 0, 0],
+        recent: Recent { replies: 4, failed_replies: 1, crashes: 1, timeouts: 0, memory_kills: 0, longest_queue: 2 },
         opcache: Some(OpcacheUse { used_bytes: 10, free_bytes: 20, wasted_bytes: 30, scripts: 4, hits: 5, misses: 6 }),
         workers: vec![busy, idle],
     }

@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 use super::ReloadHistory;
+use crate::config::Flaw;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Overview {
@@ -15,13 +16,28 @@ pub struct Overview {
     /// The pid of the master that an upgrade has replaced, while it finishes requests that no pool here shows.
     pub old_master: Option<i32>,
     pub dropped_log_lines: u64,
+    /// What all managers and their caches hold, and may hold, in bytes.
+    pub cache_memory: u64,
+    pub cache_max_memory: Option<u64>,
     pub pools: Vec<PoolSnapshot>,
+    pub broken_pools: Vec<BrokenPool>,
+    /// With its token, if the monitor asks for one.
+    pub monitor_link: Option<String>,
+}
+
+/// One that `skip_broken_pools` has passed over.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct BrokenPool {
+    /// Its reason can quote the configuration.
+    pub flaw: Flaw,
+    /// Whether it goes on with its old settings.
+    pub is_serving: bool,
 }
 
 impl Overview {
-    /// Whether every pool can be sent requests.
+    /// Whether there are pools, and every one can be sent requests.
     pub fn is_ready(&self) -> bool {
-        self.phase == Phase::Serving && self.pools.iter().all(|pool| pool.wedged.is_none())
+        self.phase == Phase::Serving && !self.pools.is_empty() && self.pools.iter().all(|pool| pool.wedged.is_none())
     }
 }
 
@@ -67,6 +83,9 @@ pub struct PoolSnapshot {
     pub slow_requests: u64,
     /// The highest peak of any request. `None` before PHP 8.4, whose php-fpm has no such field.
     pub memory_peak: Option<u64>,
+    /// Of its workers and their subprocesses.
+    pub cpu_time: Duration,
+    pub group: Option<GroupUse>,
     /// Why the pool cannot serve, if it cannot.
     pub wedged: Option<String>,
     pub totals: Totals,
@@ -109,6 +128,7 @@ pub struct Recent {
     pub failed_replies: u64,
     pub crashes: u64,
     pub timeouts: u64,
+    pub memory_kills: u64,
     pub longest_queue: usize,
 }
 
@@ -147,10 +167,12 @@ pub enum ExitReason {
     Crash,
     /// The worker's script or program ended, or it was asked to leave from outside.
     Ended,
+    /// The kernel killed it for `limit.memory`.
+    OutOfMemory,
 }
 
 impl ExitReason {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Idle,
         Self::MaxRequests,
         Self::MaxMemory,
@@ -159,6 +181,7 @@ impl ExitReason {
         Self::Timeout,
         Self::Crash,
         Self::Ended,
+        Self::OutOfMemory,
     ];
 
     pub fn name(self) -> &'static str {
@@ -171,8 +194,21 @@ impl ExitReason {
             Self::Timeout => "timeout",
             Self::Crash => "crash",
             Self::Ended => "ended",
+            Self::OutOfMemory => "out_of_memory",
         }
     }
+}
+
+/// The kernel's figures for a pool's cgroup.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct GroupUse {
+    pub cpu_micros: u64,
+    pub throttled_micros: u64,
+    pub memory_bytes: u64,
+    pub memory_limit_bytes: Option<u64>,
+    /// Of workers and of what they have started.
+    pub memory_kills: u64,
+    pub processes: u64,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

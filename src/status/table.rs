@@ -29,6 +29,7 @@ pub fn pools(overview: &Overview) -> String {
         ("QUEUE", Right),
         ("REQUESTS", Right),
         ("MEMORY", Right),
+        ("CPU", Right),
         ("LISTEN", Left),
         ("STATE", Left),
     ];
@@ -43,9 +44,35 @@ pub fn pools(overview: &Overview) -> String {
             pool.queue.to_string(),
             pool.accepted.to_string(),
             size(pool.private_memory()),
+            seconds(pool.cpu_time),
             pool.listen.clone().unwrap_or_default(),
             state(pool),
         ]
+    });
+    render(columns, rows)
+}
+
+/// The pools that have a cgroup.
+pub fn groups(overview: &Overview) -> String {
+    let columns = [
+        ("POOL", Left),
+        ("MEMORY", Right),
+        ("LIMIT", Right),
+        ("KILLS", Right),
+        ("THROTTLED", Right),
+        ("PROCESSES", Right),
+    ];
+    let rows = overview.pools.iter().filter_map(|pool| {
+        pool.group.map(|group| {
+            [
+                pool.name.clone(),
+                size(group.memory_bytes),
+                group.memory_limit_bytes.map(size).unwrap_or_default(),
+                group.memory_kills.to_string(),
+                seconds(Duration::from_micros(group.throttled_micros)),
+                group.processes.to_string(),
+            ]
+        })
     });
     render(columns, rows)
 }
@@ -95,7 +122,11 @@ pub fn size(bytes: u64) -> String {
 }
 
 fn elapsed(time: Duration) -> String {
-    if time.as_secs() == 0 { format!("{} ms", time.as_millis()) } else { format!("{:.1} s", time.as_secs_f64()) }
+    if time.as_secs() == 0 { format!("{} ms", time.as_millis()) } else { seconds(time) }
+}
+
+fn seconds(time: Duration) -> String {
+    format!("{:.1} s", time.as_secs_f64())
 }
 
 fn render<const N: usize>(columns: [(&str, Align); N], rows: impl Iterator<Item = [String; N]>) -> String {
@@ -128,12 +159,22 @@ mod tests {
         let jobs = PoolSnapshot { name: "mail-jobs".into(), listen: None, wedged, workers: vec![], ..samples::pool() };
         let queueing = PoolSnapshot { name: "api".into(), queue: 120, ..samples::pool() };
         let expected = "\
-POOL       KIND  MODE    BUSY  IDLE  MAX  QUEUE  REQUESTS   MEMORY  LISTEN         STATE
-www        php   static     1     1    2      0         9  6.0 MiB  /run/www.sock  ok
-mail-jobs  php   static     0     0    2      0         9  0.0 MiB  -              wedged: no worker starts
-api        php   static     1     1    2    120         9  6.0 MiB  /run/www.sock  queueing
+POOL       KIND  MODE    BUSY  IDLE  MAX  QUEUE  REQUESTS   MEMORY    CPU  LISTEN         STATE
+www        php   static     1     1    2      0         9  6.0 MiB  2.5 s  /run/www.sock  ok
+mail-jobs  php   static     0     0    2      0         9  0.0 MiB  2.5 s  -              wedged: no worker starts
+api        php   static     1     1    2    120         9  6.0 MiB  2.5 s  /run/www.sock  queueing
 ";
         assert_eq!(pools(&samples::overview(vec![samples::pool(), jobs, queueing])), expected);
+    }
+
+    #[test]
+    fn a_group_shows_its_use_beside_its_limit() {
+        let limited = PoolSnapshot { group: Some(samples::group()), ..samples::pool() };
+        let expected = "\
+POOL    MEMORY     LIMIT  KILLS  THROTTLED  PROCESSES
+www   20.0 MiB  64.0 MiB      2      1.5 s          5
+";
+        assert_eq!(groups(&samples::overview(vec![limited, samples::pool()])), expected);
     }
 
     #[test]

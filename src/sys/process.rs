@@ -9,6 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::ExitStatus;
+use std::time::Duration;
 
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use nix::unistd::{ForkResult, Pid};
@@ -60,6 +61,11 @@ pub const FAILED: u8 = 70;
 pub fn fail(reason: &str) -> u8 {
     eprintln!("{reason}");
     FAILED
+}
+
+/// The same, and exits. The master kills a child whose channel has closed, so the reason must be out before that.
+pub fn die(reason: String) -> ! {
+    exit(fail(&reason))
 }
 
 /// Ends the process without running destructors or exit handlers.
@@ -136,6 +142,16 @@ pub fn wait(pid: i32) -> Option<ExitStatus> {
     wait_for(pid, 0).map(|(_, status)| status)
 }
 
+/// The time includes that of the children that it has waited for.
+pub fn wait_with_cpu_time(pid: i32) -> Option<(ExitStatus, Duration)> {
+    // SAFETY: zeroes are a valid `rusage`.
+    let (mut status, mut usage): (_, libc::rusage) = (0, unsafe { std::mem::zeroed() });
+    // SAFETY: the pointers are to live values.
+    super::retry(|| unsafe { libc::wait4(pid, &mut status, 0, &mut usage) }).ok()?;
+    let span = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
+    Some((ExitStatus::from_raw(status), span(usage.ru_utime) + span(usage.ru_stime)))
+}
+
 fn wait_for(pid: i32, flags: i32) -> Option<(i32, ExitStatus)> {
     let mut status = 0;
     // SAFETY: the pointer is to a live integer.
@@ -168,7 +184,7 @@ pub(super) fn is_main_thread() -> bool {
     cfg!(not(target_os = "linux")) || thread_id() == nix::unistd::getpid().as_raw()
 }
 
-pub(super) fn signal_when_orphaned(signal: Signal) {
+pub fn signal_when_orphaned(signal: impl Into<Option<Signal>>) {
     #[cfg(target_os = "linux")]
     let _ = nix::sys::prctl::set_pdeathsig(signal);
     #[cfg(not(target_os = "linux"))]

@@ -29,7 +29,7 @@ fn our_own_directives_work_in_both_formats() {
         request_stall_timeout = false\noutput.log = '/out'\n'listen.mode' = 0o600\n\
         [global]\nmonitor.listen = 9253\nlog.format = 'json'\npid = '/run/a.pid'",
     );
-    let Config { global, pools } = config_of(from_ini);
+    let Config { global, pools, flaws } = config_of(from_ini);
     assert_eq!(global.monitor_listen, Some(Address::Tcp(([127, 0, 0, 1], 9253).into())));
     assert_eq!(
         (global.log_format, global.control_socket.clone()),
@@ -42,7 +42,7 @@ fn our_own_directives_work_in_both_formats() {
     assert_eq!((pool.pm.max_memory, pool.pm.max_queue_time), (Some(2 << 30), Some(Duration::from_millis(1500))));
     assert_eq!((pool.stall_timeout, pool.output.catch, pool.listen.as_ref().unwrap().mode), (None, true, 0o600));
     assert_eq!((pool.watch.len(), pool.limit_extensions.len()), (2, 0));
-    assert_eq!(config_of(from_toml), Config { global, pools });
+    assert_eq!(config_of(from_toml), Config { global, pools, flaws });
 }
 
 #[test]
@@ -217,4 +217,23 @@ fn the_control_socket_is_found_despite_mistakes_in_pools() {
     );
     assert!(find("f.conf", "pid = /a.pid\ncontrol.sockt = /c").unwrap_err().contains("unknown entry 'control.sockt'"));
     assert!(find("f.conf", INI_POOL).unwrap_err().contains("neither control.socket nor pid"));
+}
+
+#[test]
+fn limits_are_read_alike_in_both_formats_and_slips_are_refused() {
+    let expected = fpm::config::Quota { memory: Some(256 << 20), millicores: Some(1500), processes: Some(40) };
+    assert_eq!(pool_of(ini("limit.memory = 256M\nlimit.cpu = 1.5\nlimit.processes = 40")).quota, expected);
+    assert_eq!(pool_of(toml("limit = { memory = '256m', cpu = 1.5, processes = 40 }")).quota, expected);
+    assert!(!pool_of(ini("limit.memory = off\nlimit.cpu = 0\nlimit.processes = off")).quota.is_set());
+    for (line, reason) in [
+        ("limit.memory = 256", "at least 4M"),
+        ("limit.cpu = 50%", "invalid number of cores"),
+        ("limit.cpu = 0,5", "invalid number of cores"),
+        ("limit.cpu = nan", "invalid number of cores"),
+        ("limit.processes = 2", "at least 3"),
+        ("limit.processes = -1", "invalid count"),
+    ] {
+        assert_refused(ini(line), reason);
+    }
+    assert!(crate::report(&ini("limit.processes = 4")).contains("below the 5 that pm.max_children workers take"));
 }

@@ -10,11 +10,12 @@ use serde::{Deserialize, Serialize};
 
 use super::listener::{Listener, Terms};
 use super::systemd::Notifier;
-use crate::config::{Address, Config, Global, Message, PhpBinary};
+use crate::config::{self, Address, Config, Global, Message, Occasion, PhpBinary};
 use crate::master::ids::Token;
 use crate::master::poller::Poller;
+use crate::protocol::ToManager;
 use crate::protocol::handover::{JournalOwner, ToSuccessor};
-use crate::protocol::{ManagerSpec, ToManager};
+use crate::sys::cgroup::Cgroup;
 use crate::sys::child::Process;
 use crate::sys::process::Program;
 use crate::sys::signal::Signal;
@@ -28,6 +29,8 @@ pub trait Host {
     fn take_signals(&mut self) -> Vec<Signal>;
 
     fn cores(&self) -> usize;
+    /// In bytes: the machine's, or the cgroup's if that is less.
+    fn memory(&self) -> Option<u64>;
     /// How many processes the kernel has killed for memory since it booted.
     fn oom_kills(&self) -> u64;
     /// Applies the global limits and priority, and gives how many descriptors the master may have.
@@ -36,11 +39,18 @@ pub trait Host {
     /// See [`Listener::arm_in`].
     fn reserved_fd(&self) -> BorrowedFd<'_>;
 
-    /// For as long as the result is kept, managers start from this very file, whatever has its path by then.
+    /// For as long as the result is kept, templates start from this very file, whatever has its path by then.
     fn hold_php(&mut self, binary: &PhpBinary) -> Result<Rc<Program>, String>;
-    fn start_manager(&mut self, spec: ManagerSpec, output: BorrowedFd) -> Result<(Process, ToManager), String>;
+    /// `binary` is `None` for the pools that run no PHP.
+    fn start_template(
+        &mut self,
+        binary: Option<&PhpBinary>,
+        output: BorrowedFd,
+    ) -> Result<(Process, ToManager), String>;
     /// Starts a process that writes a [`Loaded`] to the pipe. Reading files and looking up users can block.
     fn start_loader(&mut self, loading: Loading) -> io::Result<(Process, PipeReader)>;
+    /// Starts a process that does it.
+    fn move_to_cgroups(&mut self, moves: &[(Process, Cgroup)]) -> io::Result<()>;
     /// Forks. The parent becomes the new binary, and this returns in the child.
     fn fork_for_upgrade(&mut self, bequest: Bequest) -> Result<ToSuccessor, String>;
     /// Has `ps` show that a new master has taken over.
@@ -65,6 +75,7 @@ pub enum Target {
 #[derive(Clone, Copy)]
 pub enum Loading {
     Config {
+        occasion: Occasion,
         with_ini_digests: bool,
     },
     /// Has the binary for an upgrade test the configuration.
@@ -74,25 +85,27 @@ pub enum Loading {
 #[derive(Serialize, Deserialize)]
 pub enum Loaded {
     Config(Box<Reading>),
-    Upgradable,
+    /// With the pools that the new master will find, as far as this build can read them.
+    Upgradable(Vec<config::Pool>),
     Mistakes(String),
 }
 
-/// A configuration without mistakes, and what was found out beside it.
+/// A configuration that can be used, and what was found out beside it.
 #[derive(Serialize, Deserialize)]
 pub struct Reading {
     pub config: Config,
     pub messages: Vec<Message>,
     /// Of each PHP that could be started. See `PhpFacts::ini_digest`.
     pub ini_digests: HashMap<PhpBinary, u64>,
-    /// Why a log cannot be opened again, with its pool.
-    pub lost_logs: Vec<(Option<String>, String)>,
+    /// Why the error log cannot be opened again, and why one of a pool's cannot, by its name.
+    pub lost_error_log: Option<String>,
+    pub lost_logs: HashMap<String, String>,
 }
 
 impl From<Config> for Loaded {
     fn from(config: Config) -> Self {
-        let (messages, ini_digests, lost_logs) = Default::default();
-        Self::Config(Box::new(Reading { config, messages, ini_digests, lost_logs }))
+        let (messages, ini_digests, lost_error_log, lost_logs) = Default::default();
+        Self::Config(Box::new(Reading { config, messages, ini_digests, lost_error_log, lost_logs }))
     }
 }
 

@@ -6,7 +6,7 @@ use std::rc::{Rc, Weak};
 use socket2::Socket;
 
 use super::interface::Host;
-use super::listener::{Listener, Terms};
+use super::listener::{Listener, STAGING_MARK, Terms};
 use crate::config::Address;
 use crate::sys::Context;
 
@@ -22,7 +22,9 @@ impl Inherited {
         if let Some(name) = local.as_abstract_namespace() {
             return Some(Address::Abstract(String::from_utf8_lossy(name).into()));
         }
-        local.as_socket().map(Address::Tcp).or_else(|| Some(Address::Unix(local.as_pathname()?.into())))
+        let Some(path) = local.as_pathname() else { return local.as_socket().map(Address::Tcp) };
+        let renamed = path.to_str().and_then(|path| path.strip_suffix(STAGING_MARK)).filter(|_| !path.exists());
+        Some(Address::Unix(renamed.map_or(path.into(), Into::into)))
     }
 }
 
@@ -79,6 +81,11 @@ impl Listeners {
         Ok((listener, inherited.is_some()))
     }
 
+    /// For one that has replaced the listener at its address.
+    pub fn register(&mut self, listener: &Rc<Listener>) {
+        self.in_use.insert(listener.address.clone(), Rc::downgrade(listener));
+    }
+
     /// Says so if what is in the way of an address is this master's own listener.
     fn explain(&self, address: &Address, reason: String) -> String {
         let endpoint = |address: &Address| match address {
@@ -102,6 +109,10 @@ impl Listeners {
 
     pub fn all(&self) -> Vec<Rc<Listener>> {
         self.in_use.values().filter_map(Weak::upgrade).collect()
+    }
+
+    pub fn has_unused(&self) -> bool {
+        !self.inherited.is_empty()
     }
 
     /// Gives the inherited sockets that no pool wants. Dropping one closes it.

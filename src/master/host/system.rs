@@ -18,8 +18,9 @@ use crate::config::{Address, Global, Limits, PhpBinary};
 use crate::master::ids::Token;
 use crate::master::poller::Poller;
 use crate::protocol::handover::{self, Handover, ToSuccessor};
-use crate::protocol::{Channel, ManagerSpec, ToManager};
+use crate::protocol::{Channel, ToManager};
 use crate::rights;
+use crate::sys::cgroup::Cgroup;
 use crate::sys::child::Process;
 use crate::sys::process::{self, Program};
 use crate::sys::signal::{self, Signal};
@@ -116,6 +117,10 @@ impl Host for System {
         std::thread::available_parallelism().map_or(1, Into::into)
     }
 
+    fn memory(&self) -> Option<u64> {
+        sys::memory::total()
+    }
+
     fn oom_kills(&self) -> u64 {
         sys::memory::oom_kills().unwrap_or(0)
     }
@@ -154,9 +159,13 @@ impl Host for System {
         self.launcher.hold(binary)
     }
 
-    fn start_manager(&mut self, spec: ManagerSpec, output: BorrowedFd) -> Result<(Process, ToManager), String> {
-        let (pid, channel) = self.launcher.start_manager(spec, Some(output))?;
-        Ok((Process::hold(pid).context(|| "cannot start a manager".into())?, channel))
+    fn start_template(
+        &mut self,
+        binary: Option<&PhpBinary>,
+        output: BorrowedFd,
+    ) -> Result<(Process, ToManager), String> {
+        let (pid, channel) = self.launcher.start_template(binary, output)?;
+        Ok((Process::hold(pid).context(|| "cannot start a template".into())?, channel))
     }
 
     fn start_loader(&mut self, loading: Loading) -> io::Result<(Process, PipeReader)> {
@@ -164,8 +173,10 @@ impl Host for System {
         let kept: Vec<_> = self.launcher.descriptors().into_iter().chain([writer.as_raw_fd()]).collect();
         let load = || {
             let loaded = match loading {
-                Loading::Config { with_ini_digests } => self.invocation.load(&mut self.launcher, with_ini_digests),
-                Loading::NewProgram => self.invocation.test_new_program(),
+                Loading::Config { occasion, with_ini_digests } => {
+                    self.invocation.load(&mut self.launcher, occasion, with_ini_digests)
+                }
+                Loading::NewProgram => self.invocation.test_new_program(&mut self.launcher),
             };
             postcard::to_stdvec(&loaded).map_or(1, |bytes| writer.write_all(&bytes).is_err().into())
         };
@@ -173,6 +184,18 @@ impl Host for System {
         // SAFETY: `kept` lists the pipe and all that the launcher holds.
         let pid = unsafe { process::spawn_clean(&kept, load) }?;
         Ok((Process::hold(pid)?, reader))
+    }
+
+    fn move_to_cgroups(&mut self, moves: &[(Process, Cgroup)]) -> io::Result<()> {
+        let move_all = || {
+            for (process, cgroup) in moves {
+                process.if_there(|pid| _ = cgroup.admit(pid));
+            }
+            0
+        };
+        #[allow(unsafe_code)]
+        // SAFETY: it uses no descriptor that is open now.
+        unsafe { process::spawn_clean(&[], move_all) }.map(drop)
     }
 
     fn fork_for_upgrade(&mut self, bequest: Bequest) -> Result<ToSuccessor, String> {

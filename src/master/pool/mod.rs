@@ -48,11 +48,11 @@ use self::workers::Workers;
 use super::budget::{Lease, Tally};
 use super::ctx::{Ctx, earliest};
 use super::generation::Generation;
-use super::host::listener::Listener;
+use super::host::listener::{Listener, Terms};
 use super::ids::{ClientId, ConnectionId, Owner, PoolId, PoolToken, Port, Source, TenantId};
 use super::tasks::Task;
 use super::tenant::Tenant;
-use crate::config::{self, Dispatch, Kind};
+use crate::config::{self, Dispatch, Kind, Level};
 use crate::fastcgi::{Failure, Params};
 use crate::log::access::Outcome;
 use crate::protocol::slot_table::Slot;
@@ -307,7 +307,12 @@ impl Pool {
         }
         self.admit_arrivals(ctx);
         self.stats.note_load(&self.workers, &self.queue, &self.rules, ctx.now);
+        let snapshot = self.stats.snapshot(self.generation(), &self.workers, detail, ctx.now);
+        let group = (detail == Detail::Full).then(|| ctx.groups.usage(&self.config().name)).flatten();
         PoolSnapshot {
+            // The group also has what the workers have left running, but not what they did before it was made.
+            cpu_time: snapshot.cpu_time.max(Duration::from_micros(group.map_or(0, |group| group.cpu_micros))),
+            group,
             queue: self.queue.len(),
             queue_capacity: match self.config().kind {
                 Kind::Task { max_queue, .. } => max_queue,
@@ -316,7 +321,7 @@ impl Pool {
             queue_wait: self.queue.front().map_or(Duration::ZERO, |oldest| ctx.now - oldest.since),
             max_children_reached: self.scaler.times_full,
             wedged: self.why_wedged(ctx.now),
-            ..self.stats.snapshot(self.generation(), &self.workers, detail, ctx.now)
+            ..snapshot
         }
     }
 
@@ -450,10 +455,19 @@ impl Pool {
         }
     }
 
+    /// What a worker's exit has shown beyond its last reading.
+    pub fn count_cpu(&mut self, time: Duration) {
+        self.stats.count_cpu(time);
+    }
+
     pub fn retire(&mut self, id: WorkerId, reason: ExitReason, ctx: &mut Ctx) {
         if let Some(worker) = self.workers.get_mut(id) {
             worker.retire(reason, self.rules.config().pm.drain_timeout, ctx);
         }
+    }
+
+    pub fn hurry_exits(&mut self) {
+        self.workers.iter_mut().for_each(Worker::hurry_exit);
     }
 
     pub fn kill_all(&mut self, ctx: &mut Ctx) {
@@ -482,6 +496,7 @@ impl Pool {
             }
         }
         let Some(mut worker) = self.workers.remove(id) else { return };
+        worker.look_for_memory_kill(ctx);
         if let Some(direct) = self.connections.direct.as_mut().filter(|_| worker.may_hold_event()) {
             direct.start_sweep();
             self.intake.doubt_listener();
@@ -514,6 +529,28 @@ impl Pool {
         self.intake.listen(port, listener, ctx);
     }
 
+    pub fn enforce_limits(&mut self, ctx: &mut Ctx) {
+        let mut outside = Vec::new();
+        for Worker { child, .. } in self.workers.iter_mut().filter(|worker| !worker.child.is_in_group) {
+            outside.extend(child.process);
+            child.is_in_group = true;
+        }
+        if let Err(reason) = ctx.groups.enforce(self.config(), outside, ctx.now) {
+            self.generation().say(Level::Error, &reason, ctx);
+        }
+    }
+
+    /// Gives it a new socket at its address, for when a former user's processes may still hold the present one.
+    pub fn replace_listener(&mut self, terms: &Terms, ctx: &mut Ctx) -> Result<Rc<Listener>, String> {
+        let old = self.listener(Port::Requests).ok_or("it has no socket")?.clone();
+        let new = Rc::new(old.replace(terms, || self.intake.empty_backlog(&mut self.connections, &self.rules, ctx))?);
+        self.listen(Port::Requests, Some(&new), ctx);
+        self.intake.doubt_listener();
+        // They hold the old one, so the master takes all requests for as long as they serve.
+        self.workers.iter_mut().for_each(|worker| worker.goes_direct = false);
+        Ok(new)
+    }
+
     /// Rolls over to a generation, beginning with the worker that has proved it, if one had to.
     pub fn switch(&mut self, generation: Rc<Generation>, proof: Option<Worker>, ctx: &mut Ctx) {
         let (old, new) = (self.rules.config(), &generation.config);
@@ -542,6 +579,7 @@ impl Pool {
         }
         self.awaits_tasks = self.config().listen.is_none() && matches!(closing.cause, Cause::Stop | Cause::Upgrade(_));
         self.rules.closing = Some(closing);
+        self.hurry_exits();
         self.intake.close(&mut self.connections, &self.rules, ctx);
         if !self.rules.is_terminating() {
             return;

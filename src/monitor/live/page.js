@@ -75,16 +75,27 @@ function drawRow(track) {
   row.querySelectorAll(".spark").forEach((spark, index) => drawPlot(spark, track, ROW_SERIES[index]));
 }
 
+/** @param {Group} group */
+function groupFacts({ memory_bytes: memory, memory_limit_bytes: limit, ...group }) {
+  return {
+    "All memory": limit === null ? size(memory) : `${size(memory)} of ${size(limit)}`,
+    "Killed for memory": amount(group.memory_kills),
+    "Throttled for": duration(group.throttled_micros / 1e6),
+  };
+}
+
 /** @param {Pool} pool */
-function facts({ opcache, ...pool }) {
+function facts({ opcache, group, ...pool }) {
   const cacheSize = opcache ? opcache.used_bytes + opcache.free_bytes + opcache.wasted_bytes : 0;
   return Object.entries({
     "Requests": `${amount(pool.requests)} (${amount(pool.slow_requests)} slow)`,
     "Workers lost": `${amount(pool.exits.crash)} crashed, ${amount(pool.exits.timeout)} killed`,
     "Limit reached": counted(pool.max_children_reached, "time"),
     "Worker memory": size(pool.memory_bytes),
+    "CPU time": duration(pool.cpu_micros / 1e6),
     "Opcache": opcache ? `${percent(1 - opcache.free_bytes / cacheSize || 0)} of ${size(cacheSize)}` : "–",
     "Opcache hits": opcache ? percent(opcache.hits / (opcache.hits + opcache.misses) || 0) : "–",
+    ...(group && groupFacts(group)),
   });
 }
 
@@ -119,6 +130,7 @@ function drawRequests({ workers }) {
   find("table", detail).hidden = requestRows.size === 0;
   const notes = [
     workers.length > listed.size && `And ${workers.length - listed.size} newer ones.`,
+    workers.length > 0 && pathsHidden && "To see their paths, open the link that fpm status prints.",
     workers.length === 0 && !oldMaster && "No request is running.",
     oldMaster && `The old master (pid ${oldMaster}) is still finishing its requests, which are not listed here.`,
   ];
@@ -140,7 +152,9 @@ function drawDetail(track) {
     setText(find(".since", figure), `−${duration(timeSpan(points))}`);
   }
   const terms = find("dl", detail);
-  for (const [index, [term, value]] of facts(pool).entries()) {
+  const entries = facts(pool);
+  [...terms.children].slice(entries.length).forEach((fact) => fact.remove());
+  for (const [index, [term, value]] of entries.entries()) {
     const fact = terms.children[index] ?? terms.appendChild(find("div", instance("fact")));
     setText(find("dt", fact), term);
     setText(find("dd", fact), value);
@@ -174,10 +188,12 @@ function announce(level, text) {
 }
 
 /** @param {Overview} report */
-function drawVerdict({ phase, failed_reload: failedReload, pools }) {
+function drawVerdict({ phase, failed_reload: failedReload, broken_pools: broken, pools }) {
   const troubled = worstFirst().filter(({ health }) => health.level !== "ok");
   const named = troubled.slice(0, 3).map(({ pool, health }) => `${pool.name} is ${health.word}`);
   if (troubled.length > named.length) named.push(`${troubled.length - named.length} more in trouble`);
+  if (broken.length === 1) named.push(`${broken[0].name} is broken; see fpm status`);
+  if (broken.length > 1) named.push(`${broken[0].name} and ${broken.length - 1} more are broken; see fpm status`);
   if (failedReload) named.push(`A reload failed at ${clockTime(failedReload.time)}; see fpm status`);
   if (phase !== "serving") announce("warning", `fpm is ${phase}`);
   else if (named.length > 0) announce(troubled.at(0)?.health.level ?? "warning", named.join(" · "));
@@ -219,6 +235,7 @@ let inDetail = "";
 let lastBound = 0;
 /** @type {Overview["old_master"]} */
 let oldMaster = null;
+let pathsHidden = false;
 let lastAnswer = "";
 
 const detail = find("#detail");
@@ -233,7 +250,7 @@ const charts = Object.values(SERIES).map((series) => {
 /** @returns {Promise<Overview | undefined>} */
 async function fetchReport() {
   try {
-    const response = await fetch("status.json", { signal: AbortSignal.timeout(POLL_TIMEOUT * 1000) });
+    const response = await fetch(`status.json${location.search}`, { signal: AbortSignal.timeout(POLL_TIMEOUT * 1000) });
     return response.ok ? await response.json() : undefined;
   } catch {
     return undefined;
@@ -252,7 +269,7 @@ async function poll() {
   const bounds = report.bucket_bounds_micros;
   tracks = new Map(report.pools.map((pool) => [pool.name, record(tracks.get(pool.name), pool, bounds)]));
   poolRows = new Map(report.pools.map(({ name }) => [name, poolRows.get(name) ?? newRow(name)]));
-  [lastBound, oldMaster] = [bounds[bounds.length - 1] / 1e6, report.old_master];
+  [lastBound, oldMaster, pathsHidden] = [bounds[bounds.length - 1] / 1e6, report.old_master, report.paths_hidden];
   find("main").hidden = false;
   tracks.forEach(drawRow);
   drawVerdict(report);
