@@ -10,6 +10,7 @@ use crate::config::{self, Address, Config, Flaw, Level, LogTarget, Pool, Subject
 use crate::log::Logs;
 use crate::master::{self, Inheritance, Invocation, Launcher, PoolLogs, StartError};
 use crate::protocol::TenantKey;
+use crate::sys::cgroup::Delegation;
 use crate::sys::path::Location;
 use crate::sys::{Context, fd, signal};
 
@@ -108,7 +109,9 @@ fn test(config: &Config, is_for_reload: bool, launcher: &mut Launcher, logs: &mu
     let master = socket.and_then(control::master_pid).map_or("self".into(), |pid| pid.to_string());
     let (mut proven, mut flaws) = (HashSet::new(), config.flaws.clone());
     for pool in &config.pools {
-        match test_pool(pool, &master, &mut proven, launcher, logs) {
+        let delegation = pool.quota.is_set().then(|| master::delegation_for(pool.quota, &master)).transpose();
+        let delegation = delegation.map_err(|reason| StartError::Setup(format!("[pool {}] {reason}", pool.name)))?;
+        match test_pool(pool, delegation, &mut proven, launcher, logs) {
             Err(error) if config.global.skip_broken_pools => {
                 flaws.push(Flaw::new(Subject::pool(&pool.name), &error.to_string()));
             }
@@ -122,7 +125,7 @@ fn test(config: &Config, is_for_reload: bool, launcher: &mut Launcher, logs: &mu
 
 fn test_pool(
     pool: &Pool,
-    master: &str,
+    delegation: Option<Delegation>,
     proven: &mut HashSet<TenantKey>,
     launcher: &mut Launcher,
     logs: &mut Logs,
@@ -130,13 +133,10 @@ fn test_pool(
     PoolLogs::open(pool, logs).map_err(StartError::Setup)?;
     let (key, blame) = (TenantKey::of(pool), |reason| format!("[pool {}] {reason}", pool.name));
     let mut cgroup = None;
-    if pool.quota.is_set() {
-        let delegation = master::delegation_for(pool.quota, master).map_err(blame).map_err(StartError::Setup)?;
-        // Its preload is tried only under its limits.
-        if key.pool_context().is_some() {
-            let Some(group) = master::existing_group(&pool.name, &delegation) else { return Ok(()) };
-            cgroup = Some(group);
-        }
+    // Its preload is tried only under its limits.
+    if let Some(delegation) = delegation.filter(|_| key.pool_context().is_some()) {
+        let Some(group) = master::existing_group(&pool.name, &delegation) else { return Ok(()) };
+        cgroup = Some(group);
     }
     if let Some(start_up) = key.start_up().filter(|start_up| !proven.contains(start_up)) {
         launcher.try_start_up(pool, cgroup).map_err(blame).map_err(StartError::Php)?;

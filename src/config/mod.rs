@@ -19,10 +19,9 @@ mod schema;
 mod setting;
 mod transcribe;
 
-use std::collections::HashSet;
 use std::path::PathBuf;
 
-pub use flaw::{Flaw, Source, Subject};
+pub use flaw::{Flaw, Sources, Subject, contested_addresses};
 pub use layout::{Layout, toml_text};
 pub use model::*;
 use paths::Prefix;
@@ -30,7 +29,7 @@ pub use paths::{default_path, implied_version};
 pub use php_binary::{PhpBinary, PhpChoice, PhpVersion};
 use read::{Document, Purpose};
 pub use read::{MAX_FILE_BYTES, MAX_FILES, MAX_INCLUDE_DEPTH, MAX_POOLS, MAX_TOML_FILE_BYTES, MAX_TOTAL_BYTES};
-use report::Report;
+use report::{Leniency, Report};
 pub use report::{MAX_ERRORS, Message, printable};
 pub use schema::{GLOBAL as GLOBAL_DIRECTIVES, POOL as POOL_DIRECTIVES};
 pub use setting::Directive;
@@ -108,15 +107,20 @@ impl Loaded {
 
 /// Reads and checks a configuration. It opens no log and binds nothing.
 pub fn load(options: &Options, php: &mut dyn PhpNames) -> Loaded {
-    let mut report = Report::default();
+    let mut read = |leniency| {
+        let mut report = Report::new(leniency);
+        (read::read(&options.path, Prefix::global(options), Purpose::Run, php, &mut report), report)
+    };
     let is_for_one_pool = options.occasion == Occasion::ReloadOfOnePool;
-    report.is_lenient = is_for_one_pool;
-    let mut document = read::read(&options.path, Prefix::global(options), Purpose::Run, php, &mut report);
-    report.is_lenient = is_for_one_pool || document.global.skip_broken_pools.get();
+    let (mut document, mut report) = read(if is_for_one_pool { Leniency::ForOnePool } else { Leniency::None });
+    // It counts for the lines before it too.
+    if document.global.skip_broken_pools.get() {
+        (document, report) = read(Leniency::SkipBrokenPools);
+    }
     let was_read = report.fatal_errors() == 0;
     let mut config =
         (was_read || !document.incomplete).then(|| resolve::resolve(&mut document, options, php, &mut report));
-    report.subject = Subject::default();
+    report.blame(Subject::default());
     if !was_read {
         report.messages.retain(|message| message.level > Level::Notice);
         report.close(format!("failed to load configuration file '{}'", options.path.display()));
@@ -133,10 +137,7 @@ pub fn load(options: &Options, php: &mut dyn PhpNames) -> Loaded {
     }
     config.take_if(|_| report.fatal_errors() > 0);
     if let Some(config) = &mut config {
-        config.flaws = report.flaws();
-        let broken: HashSet<_> =
-            config.flaws.iter().filter_map(|flaw| Some(flaw.subject.pool.as_ref()?.to_ascii_lowercase())).collect();
-        config.pools.retain(|pool| !broken.contains(&pool.name.to_ascii_lowercase()));
+        flaw::leave_out_broken_pools(config, report.flaws(), &document.suspects);
     }
     Loaded { config, messages: report.messages, document }
 }

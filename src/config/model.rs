@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Flaw, PhpBinary, Source};
+use super::{Flaw, PhpBinary, Sources};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Config {
@@ -100,7 +100,7 @@ pub struct Limits {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pool {
     pub name: String,
-    pub source: Source,
+    pub sources: Sources,
     /// `None` for task pools alone.
     pub listen: Option<Listen>,
     pub confinement: Confinement,
@@ -168,6 +168,10 @@ pub struct Listen {
 }
 
 impl Pool {
+    pub fn addresses(&self) -> impl Iterator<Item = &Address> {
+        self.listen.iter().map(|listen| &listen.address).chain(&self.status.status_listen)
+    }
+
     /// `None` for the master's own.
     pub fn user(&self) -> Option<u32> {
         self.confinement.identity.as_ref().map(|identity| identity.uid)

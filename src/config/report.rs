@@ -50,6 +50,10 @@ impl Place {
         Self { file, start: span.start, end: span.end }
     }
 
+    pub fn is_in_main_file(self) -> bool {
+        self.file == 0
+    }
+
     /// The place of a span that counts from this place's start.
     pub fn part(self, span: Range<usize>) -> Self {
         Self::new(self.file, self.start + span.start..self.start + span.end)
@@ -62,16 +66,24 @@ struct Source {
     line_starts: OnceCell<Vec<usize>>,
 }
 
+/// Whether a pool or a file with errors can be passed over.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Leniency {
+    #[default]
+    None,
+    /// Files mean what they do in php-fpm.
+    ForOnePool,
+    SkipBrokenPools,
+}
+
 #[derive(Default)]
 pub struct Report {
     sources: Vec<Source>,
     pub messages: Vec<Message>,
     /// While lines are read again whose messages have been given.
     pub is_muted: bool,
-    /// What further messages are about.
-    pub subject: Subject,
-    /// Whether a pool or a file with errors can be passed over.
-    pub is_lenient: bool,
+    subject: Subject,
+    leniency: Leniency,
     errors_by_subject: HashMap<Subject, usize>,
     warnings: usize,
     pub errors: usize,
@@ -80,6 +92,27 @@ pub struct Report {
 }
 
 impl Report {
+    pub fn new(leniency: Leniency) -> Self {
+        Self { leniency, ..Self::default() }
+    }
+
+    pub fn leniency(&self) -> Leniency {
+        self.leniency
+    }
+
+    pub fn is_lenient(&self) -> bool {
+        self.leniency != Leniency::None
+    }
+
+    /// Says what further messages are about.
+    pub fn blame(&mut self, subject: Subject) {
+        self.subject = subject;
+    }
+
+    pub fn subject(&self) -> &Subject {
+        &self.subject
+    }
+
     pub fn add_source(&mut self, path: PathBuf, text: std::rc::Rc<str>) -> usize {
         self.sources.push(Source { path, text, line_starts: OnceCell::new() });
         self.sources.len() - 1
@@ -95,8 +128,12 @@ impl Report {
 
     /// Without the blanks around it.
     pub fn line_at(&self, place: Place) -> &str {
+        self.whole_line_at(place).trim()
+    }
+
+    pub fn whole_line_at(&self, place: Place) -> &str {
         let (starts, number, text) = (self.line_starts(place), self.line_number(place), &self.sources[place.file].text);
-        text[starts[number - 1]..starts.get(number).copied().unwrap_or(text.len())].trim()
+        &text[starts[number - 1]..starts.get(number).copied().unwrap_or(text.len())]
     }
 
     pub fn is_full(&self) -> bool {
@@ -105,7 +142,7 @@ impl Report {
 
     /// Whether another error about the present subject would be dropped.
     pub fn has_heard_enough(&self) -> bool {
-        self.is_lenient && !self.subject.is_whole() && self.errors_about(&self.subject) >= MAX_ERRORS_OF_ONE
+        self.is_lenient() && !self.subject.is_whole() && self.errors_about(&self.subject) >= MAX_ERRORS_OF_ONE
     }
 
     fn errors_about(&self, subject: &Subject) -> usize {
@@ -114,16 +151,14 @@ impl Report {
 
     /// Those that cannot be passed over.
     pub fn fatal_errors(&self) -> usize {
-        if self.is_lenient { self.errors_about(&Subject::default()) } else { self.errors }
+        if self.is_lenient() { self.errors_about(&Subject::default()) } else { self.errors }
     }
 
-    /// The first error about each pool and each file.
+    /// The first error about each subject.
     pub fn flaws(&self) -> Vec<Flaw> {
         let mut seen = HashSet::new();
         let errors = self.messages.iter().filter(|message| message.level >= Level::Error);
-        let first = errors.filter(|Message { subject: Subject { pool, file }, .. }| {
-            seen.insert((pool, file.as_ref().filter(|_| pool.is_none())))
-        });
+        let first = errors.filter(|message| seen.insert(&message.subject));
         first.map(|message| Flaw::new(message.subject.clone(), &message.text)).collect()
     }
 
@@ -133,8 +168,11 @@ impl Report {
     }
 
     pub fn about_line(&mut self, level: Level, place: Place, text: impl std::fmt::Display, hint: &str) {
-        let text = format!("[{}:{}] {text}", self.path(place).display(), self.line_number(place));
-        self.add(level, text, Some(place), hint);
+        self.add(level, self.at_line(place, text), Some(place), hint);
+    }
+
+    pub fn at_line(&self, place: Place, text: impl std::fmt::Display) -> String {
+        format!("[{}:{}] {text}", self.path(place).display(), self.line_number(place))
     }
 
     pub fn error(&mut self, text: String, place: Option<Place>) {

@@ -364,7 +364,7 @@ impl Master {
             pid: std::process::id() as i32,
             started: self.started.wall_time(),
             phase: self.phase.for_status(),
-            reloads: self.reload_history.clone(),
+            reloads: self.reload_history.concerning(selection.only.as_deref()),
             old_master: self.succession.as_ref().map(Succession::old_master),
             dropped_log_lines: self.ctx.logs.dropped_lines(),
             cache_memory: self.fleet.cache_memory(),

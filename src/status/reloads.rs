@@ -25,6 +25,12 @@ pub struct FailedReload {
 
 /// `pool` is `None` for a reload of all.
 impl ReloadHistory {
+    /// Without a failure that is another pool's alone.
+    pub fn concerning(&self, pool: Option<&str>) -> Self {
+        let concerns = |it: &FailedReload| pool.is_none() || it.pool.is_none() || it.pool.as_deref() == pool;
+        Self { failure: self.failure.clone().filter(concerns), ..*self }
+    }
+
     pub fn note_success(&mut self, pool: Option<&str>) {
         self.succeeded += 1;
         self.failure.take_if(|failure| pool.is_none() || pool == failure.pool.as_deref());

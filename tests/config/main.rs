@@ -1,6 +1,7 @@
 //! Configuration and the command line, through the library.
 
 mod arguments;
+mod broken_pools;
 mod defaults;
 mod dialect;
 mod examples;

@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::Reader;
+use super::blame::Top;
 use crate::config::expression::Expression;
-use crate::config::report::Place;
+use crate::config::report::{Leniency, Place, lines};
 use crate::config::{Level, Subject};
 
 pub const MAX_FILE_BYTES: usize = 8 << 20;
@@ -19,6 +20,8 @@ pub const MAX_FILES: usize = 50_000;
 /// The main file counts as one.
 pub const MAX_INCLUDE_DEPTH: usize = 5;
 
+/// So many files are looked at to tell whether a pattern brings sections, or lines for the one that is open.
+const FILES_SAMPLED: usize = 16;
 const WILDCARDS: [char; 3] = ['*', '?', '['];
 
 #[derive(Default)]
@@ -34,14 +37,17 @@ pub fn is_toml(path: &Path) -> bool {
 }
 
 impl Reader<'_> {
-    pub(super) fn read_file(&mut self, path: &Path, included_at: Option<Place>) {
+    /// Says whether it could be opened.
+    pub(super) fn read_file(&mut self, path: &Path, included_at: Option<Place>) -> bool {
         self.usage.files += 1;
         if self.usage.files > MAX_FILES {
-            return self.give_up(format!("the configuration has more than {MAX_FILES} files"), included_at);
+            self.give_up(format!("the configuration has more than {MAX_FILES} files"), included_at);
+            return false;
         }
         if self.usage.depth == MAX_INCLUDE_DEPTH {
             let text = format!("failed to include more than {MAX_INCLUDE_DEPTH} files recursively");
-            return self.give_up(text, included_at);
+            self.give_up(text, included_at);
+            return false;
         }
         let text = match read_text(path) {
             Ok(text) => text,
@@ -52,11 +58,15 @@ impl Reader<'_> {
                     None => error.to_string(),
                 };
                 let text = format!("failed to open configuration file '{}': {why}", path.display());
-                return self.report.error(text, included_at);
+                if included_at.is_some() {
+                    self.blame_file(path, &text);
+                }
+                self.report.error(text, included_at);
+                return false;
             }
         };
         if !self.spend(text.len(), included_at) {
-            return;
+            return false;
         }
         let file = self.report.add_source(path.into(), text.clone());
         self.usage.depth += 1;
@@ -66,6 +76,7 @@ impl Reader<'_> {
             self.read_ini(file, &text);
         }
         self.usage.depth -= 1;
+        true
     }
 
     /// A relative pattern starts from the including file in TOML, and from the prefix in INI.
@@ -73,40 +84,55 @@ impl Reader<'_> {
         let pattern = match self.evaluate(pattern, place) {
             Ok(pattern) if pattern.is_empty() => return,
             Ok(pattern) => pattern,
-            Err(why) => return self.report.line_error(place, why, ""),
+            Err(why) => return self.fail_include(None, self.report.at_line(place, why), place),
         };
         let from = self.report.path(place).to_owned();
         let base = if is_toml(&from) { from.parent().unwrap_or(&from) } else { Path::new(&self.prefix.0) }.to_owned();
-        let origin = |reader: &Self| format!("from {} at line {}", from.display(), reader.report.line_number(place));
-        let shown = base.join(&pattern).display().to_string();
+        let origin = format!("from {} at line {}", from.display(), self.report.line_number(place));
+        let whole = base.join(&pattern);
         let Some(paths) = matching_files(&base, &pattern) else {
             self.document.incomplete = true;
-            return self.report.error(format!("Unable to globalize '{shown}' (ret=2) {}.", origin(self)), Some(place));
+            let text = format!("Unable to globalize '{}' (ret=2) {origin}.", whole.display());
+            return self.fail_include(whole.parent(), text, place);
         };
         if paths.is_empty() {
-            let text = format!("Nothing matches the include pattern '{shown}' {}.", origin(self));
+            let text = format!("Nothing matches the include pattern '{}' {origin}.", whole.display());
             self.report.add(Level::Warning, text, None, "");
         }
-        // Such a file may be a customer's, whose lines must not land in the section of the one before.
-        let is_set_apart = pattern.contains(WILDCARDS) && self.document.global.skip_broken_pools.get();
-        let outer_scope = self.scope;
+        let brings_sections = self.report.is_lenient() && paths.iter().take(FILES_SAMPLED).any(|it| has_header(it));
+        let is_set = brings_sections && pattern.contains(WILDCARDS);
+        let (outer_scope, outer_top, was_in_set) = (self.scope, self.top, self.is_in_set);
         for path in paths {
             if self.must_stop() {
                 break;
             }
-            if pattern.contains(WILDCARDS) {
-                self.report.subject = Subject::file(&path);
+            self.is_in_set |= is_set;
+            match self.report.leniency() {
+                Leniency::SkipBrokenPools if is_set => (self.scope, self.top) = (None, Top::NeedsHeader),
+                Leniency::ForOnePool if is_set => self.top = Top::MayContinue,
+                _ => {}
             }
-            if is_set_apart {
-                (self.scope, self.needs_header) = (None, true);
-            }
-            let errors = self.report.fatal_errors();
-            self.read_file(&path, Some(place));
+            let (errors, is_set_apart) = (self.report.fatal_errors(), is_set && self.top == Top::NeedsHeader);
+            let was_read = self.read_file(&path, Some(place));
             self.enter(if is_set_apart { outer_scope } else { self.scope });
-            if self.report.fatal_errors() > errors {
-                self.report.error(format!("Unable to include {} {}", path.display(), origin(self)), None);
+            let lacks_own_lines = !was_read && !brings_sections;
+            if self.report.fatal_errors() > errors || lacks_own_lines && !self.must_stop() {
+                self.report.error(format!("Unable to include {} {origin}", path.display()), None);
             }
         }
+        self.is_in_set = was_in_set;
+        if self.scope.is_none() {
+            self.top = outer_top;
+        }
+    }
+
+    /// Outside a customer's file, the files that were meant could hold any pool.
+    fn fail_include(&mut self, folder: Option<&Path>, text: String, place: Place) {
+        let before = self.report.subject().clone();
+        let file = Some(folder.unwrap_or(self.report.path(place)).to_owned());
+        self.report.blame(if self.is_in_set { Subject { file, ..before.clone() } } else { Subject::default() });
+        self.report.error(text, Some(place));
+        self.report.blame(before);
     }
 
     /// Counts text against the limit, and says whether it fits.
@@ -120,7 +146,8 @@ impl Reader<'_> {
 
     pub(super) fn give_up(&mut self, why: String, place: Option<Place>) {
         if !self.usage.exhausted {
-            (self.report.is_muted, self.report.subject) = (false, Subject::default());
+            self.report.is_muted = false;
+            self.report.blame(Subject::default());
             self.report.error(why, place);
         }
         self.usage.exhausted = true;
@@ -144,6 +171,11 @@ fn read_text(path: &Path) -> io::Result<Rc<str>> {
         return Err(io::Error::other("it holds NUL bytes; save it as UTF-8 text"));
     }
     Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').into())
+}
+
+fn has_header(path: &Path) -> bool {
+    let is_header = |(_, line): (usize, &str)| line.trim_start().starts_with('[');
+    is_toml(path) || read_text(path).is_ok_and(|text| lines(&text).any(is_header))
 }
 
 /// In sorted order. `None` if the pattern is malformed or its directory cannot be listed.

@@ -1,10 +1,11 @@
 //! Reads a php-fpm configuration file, a line at a time.
 
+use super::blame::Top;
 use super::{Assignment, COMMENT_HINT, Reader, Scope, Written};
-use crate::config::Level;
 use crate::config::forms::Shape;
-use crate::config::ini::{Entry, SyntaxError, parse_line};
+use crate::config::ini::{Entry, Line, SyntaxError, parse_line};
 use crate::config::report::{Place, lines};
+use crate::config::{Level, Subject};
 
 impl Reader<'_> {
     pub(super) fn read_ini(&mut self, file: usize, text: &str) {
@@ -13,7 +14,15 @@ impl Reader<'_> {
                 break;
             }
             let place = Place::new(file, start..start + line.len());
-            match parse_line(line) {
+            let parsed = parse_line(line);
+            if self.report.is_lenient() && !line.trim_start().starts_with('[') {
+                match &parsed {
+                    Ok(Line { entry: None, .. }) => {}
+                    Ok(Line { entry: Some(entry), .. }) => self.judge_line(Some(entry), line, place),
+                    Err(_) => self.judge_line(None, line, place),
+                }
+            }
+            match parsed {
                 Ok(parsed) => {
                     if let Some((name, span)) = parsed.section {
                         self.open_section(name, place.part(span));
@@ -24,6 +33,39 @@ impl Reader<'_> {
                 }
                 Err(error) => self.syntax_error(error, line, place),
             }
+            if self.scope.is_some() && self.top == Top::Past {
+                self.enter(self.scope);
+            }
+        }
+    }
+
+    /// Decides whose line it is, where a mistake can be passed over. `entry` is `None` after a syntax error.
+    fn judge_line(&mut self, entry: Option<&Entry>, line: &str, place: Place) {
+        let name = entry.filter(|entry| entry.value.is_some()).map(|entry| entry.name);
+        let is_include = name.is_some_and(|name| name.eq_ignore_ascii_case("include"));
+        let is_known = name.zip(self.scope).is_some_and(|(name, scope)| scope.find(name).is_some());
+        let (path, owner) = (self.report.path(place).to_owned(), self.report.subject().clone());
+        let no_header = "this file must begin with a section's header";
+        match self.top {
+            Top::NeedsHeader if is_include => self.report.blame(Subject::file(path)),
+            Top::MayContinue if is_include || is_known => self.enter(self.scope),
+            _ if line.contains(']') && !line.contains(['[', '=']) => {
+                self.skip_lines();
+                self.blame_header(place, "syntax error, this header lacks its '['");
+            }
+            Top::NeedsHeader | Top::MayContinue => {
+                self.skip_lines();
+                self.blame_file(&path, &self.report.at_line(place, no_header));
+                self.report.line_error(place, no_header, "");
+            }
+            // It may be a header without its brackets, so that the lines below are another pool's.
+            Top::Past if !line.contains('=') && owner.pool.is_some() => {
+                self.blame_header(place, "syntax error, this header lacks its brackets");
+                if !self.report.subject().is_whole() {
+                    self.report.blame(Subject { file: Some(path), ..owner });
+                }
+            }
+            Top::Past => {}
         }
     }
 
@@ -55,10 +97,6 @@ impl Reader<'_> {
         let place = line_place.part(span.clone());
         if key.is_none() && name.eq_ignore_ascii_case("include") {
             return self.include(value, place);
-        }
-        if self.needs_header {
-            return self
-                .skip_section(name_place, "with skip_broken_pools, this file must begin with a section's header");
         }
         let Some(scope) = self.scope else { return };
         if key.is_some() && scope == Scope::Global {

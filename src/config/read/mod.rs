@@ -1,25 +1,28 @@
 //! Reads files of either format into sections of typed settings.
 
+mod blame;
 mod defaults;
 mod files;
 mod ini;
 mod rows;
 mod toml;
+mod toml_syntax;
 mod values;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
+use blame::Top;
 pub use defaults::DEFAULTS;
 pub use files::{MAX_FILE_BYTES, MAX_FILES, MAX_INCLUDE_DEPTH, MAX_TOML_FILE_BYTES, MAX_TOTAL_BYTES, is_toml};
 pub use rows::{Row, Rows, adds_up, constant_expression};
 
+use super::PhpNames;
 use super::expression::Expression;
 use super::paths::Prefix;
 use super::report::{Place, Report, closest};
 use super::schema::{GLOBAL, GlobalSettings, POOL, PoolSettings};
 use super::setting::{Directive, Input, Slot};
-use super::{PhpNames, Subject};
 
 const COMMENT_HINT: &str = "a comment starts with ';'";
 const MAX_POOL_NAME_BYTES: usize = 255;
@@ -35,6 +38,8 @@ pub struct Document {
     pub incomplete: bool,
     /// A section's header was wrong, and it may have been a pool's.
     pub lost_section: bool,
+    /// The lower-case names of the pools that lines which were not read may belong to, each with the mistake.
+    pub suspects: HashMap<String, String>,
 }
 
 pub struct PoolSection {
@@ -43,6 +48,8 @@ pub struct PoolSection {
     pub place: Place,
     pub settings: PoolSettings,
     pub rows: Rows,
+    /// Those that have lines of it, as in [`Place`].
+    pub files: BTreeSet<usize>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -107,7 +114,8 @@ pub(super) fn read(
         purpose,
         prefix,
         scope: Some(Scope::Global),
-        needs_header: false,
+        top: Top::Past,
+        is_in_set: false,
         pool_numbers: HashMap::new(),
         ini_entries: HashMap::new(),
         defaults: Vec::new(),
@@ -126,8 +134,9 @@ struct Reader<'a> {
     prefix: Prefix,
     /// `None` after a section header that was wrong.
     scope: Option<Scope>,
-    /// Whether the file must open a section of its own before its first setting.
-    needs_header: bool,
+    top: Top,
+    /// Whether a wildcard has included the file.
+    is_in_set: bool,
     /// By lower-case name.
     pool_numbers: HashMap<String, usize>,
     ini_entries: HashMap<String, Option<String>>,
@@ -157,36 +166,19 @@ impl Reader<'_> {
             return self.give_up(format!("the configuration has more than {MAX_POOLS} pools"), Some(place));
         }
         if number == pools.len() {
-            pools.push(PoolSection { name, written_name, place, settings: Default::default(), rows: Rows::default() });
+            let (settings, rows, files) = Default::default();
+            pools.push(PoolSection { name, written_name, place, settings, rows, files });
         }
+        pools[number].files.insert(place.file);
         self.enter(Some(Scope::Pool(number)));
-    }
-
-    /// What follows is that section's, and so are its mistakes. Those outside any are their file's.
-    fn enter(&mut self, scope: Option<Scope>) {
-        (self.scope, self.needs_header) = (scope, false);
-        match scope {
-            Some(Scope::Pool(number)) if self.document.pools[number].name != DEFAULTS => {
-                self.report.subject = Subject::pool(&self.document.pools[number].name);
-            }
-            Some(_) => self.report.subject = Subject::default(),
-            None => {}
-        }
-    }
-
-    fn skip_section(&mut self, place: Place, why: &str) {
-        self.enter(None);
-        // No pool may start without the defaults, which can hold its confinement.
-        let header = self.report.line_at(place).to_ascii_lowercase();
-        let may_concern_all = header.starts_with('[') && (header.contains(DEFAULTS) || header.contains("global"));
-        self.report.subject = if may_concern_all { Subject::default() } else { Subject::file(self.report.path(place)) };
-        self.document.lost_section = true;
-        self.report.line_error(place, why, "");
     }
 
     fn assign(&mut self, scope: Scope, assignment: Assignment) {
         let Assignment { index, place, .. } = assignment;
         self.slot(scope, index).origin_mut().place = Some(place);
+        if let Scope::Pool(number) = scope {
+            self.document.pools[number].files.insert(place.file);
+        }
         if self.purpose == Purpose::Transcribe {
             self.document.transcript.push((scope, assignment.clone()));
             if matches!(&assignment.value, Written::Value(value) if value.literal().is_none()) {
@@ -210,7 +202,6 @@ impl Reader<'_> {
         if let Err(why) = input.and_then(|input| self.slot(scope, index).assign(input)) {
             self.bad_value(scope, index, place, why, "");
         }
-        self.report.is_lenient |= self.document.global.skip_broken_pools.get();
     }
 
     fn bad_value(&mut self, scope: Scope, index: usize, place: Place, why: &str, hint: &str) {

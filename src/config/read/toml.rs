@@ -6,10 +6,10 @@ use std::ops::Range;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::{Assignment, DEFAULTS, Reader, Scope, Written};
+use super::{Assignment, Reader, Scope, Written};
 use crate::config::expression::{Expression, Piece, Variable};
 use crate::config::forms::{Shape, Table};
-use crate::config::report::{MAX_ERRORS, Place, lines, suggestion};
+use crate::config::report::{MAX_ERRORS, Place, suggestion};
 use crate::config::{Subject, ini};
 
 const MAX_NAME_BYTES: usize = 1024;
@@ -30,40 +30,22 @@ struct File<'a> {
 
 impl Reader<'_> {
     pub(super) fn read_toml(&mut self, number: usize, text: &str) {
-        let (root, mut errors) = DeTable::parse_recoverable(text);
+        let (outer_scope, outer_subject) = (self.scope, self.report.subject().clone());
+        let needs_mending = self.report.is_lenient() && DeTable::parse(text).is_err();
+        let mended = needs_mending.then(|| self.without_broken_tables(number, text));
+        let (root, mut errors) = DeTable::parse_recoverable(mended.as_deref().unwrap_or(text));
         let mut file = File { number, bad_lines: HashSet::new(), includes: Vec::new() };
-        let (outer_scope, outer_subject) = (self.scope, self.report.subject.clone());
-        let (mut headers, mut header) = (header_lines(number, text).into_iter().peekable(), None);
-        // A mistake that went unheard would leave its pool running on the parser's guesses.
-        if errors.len() > MAX_ERRORS && self.report.is_lenient {
-            let text = format!(
-                "{} has more than {MAX_ERRORS} syntax errors",
-                self.report.path(Place::new(number, 0..0)).display()
-            );
-            return self.report.error(text, None);
-        }
         errors.truncate(MAX_ERRORS);
         errors.sort_by_key(|error| error.span().map(|span| span.start));
+        self.report.blame(Subject::default());
         for error in errors {
             let place = Place::new(number, error.span().unwrap_or(0..0));
             if file.bad_lines.insert(self.report.line_number(place)) {
-                let line = text.lines().nth(self.report.line_number(place).saturating_sub(1)).unwrap_or_default();
-                let hint = if line.contains('\u{a0}') { "this line has a no-break space; use a plain one" } else { "" };
-                let mut before = None;
-                while let Some(next) = headers.next_if(|next| next.start <= place.start) {
-                    before = header.replace(next);
-                }
-                let why = format!("syntax error, {}", error.message());
-                self.report.subject = outer_subject.clone();
-                // The lines below a bad header may have gone into the table above it.
-                let is_in_header = header.is_some_and(|header| place.start <= header.end);
-                self.blame_table(if is_in_header { before } else { header }, is_in_header, place);
-                self.report.line_error(place, why, hint);
+                self.toml_syntax_error(place, &error);
             }
         }
 
         for (key, value) in root.get_ref() {
-            self.report.subject = outer_subject.clone();
             let place = Place::new(number, key.span());
             match (key.get_ref().to_ascii_lowercase().as_str(), value.get_ref()) {
                 ("include", _) => file.includes.push(value),
@@ -79,8 +61,12 @@ impl Reader<'_> {
                         _ if value.is_table() && name != "pool" => format!("a pool is written [pool.{name}]"),
                         _ => "settings belong under [global] or [pool.NAME]".into(),
                     };
-                    self.document.lost_section |= value.is_table();
-                    self.report.line_error(place, format!("unknown entry '{}'", key.get_ref()), &hint);
+                    let why = format!("unknown entry '{}'", key.get_ref());
+                    match value.as_table() {
+                        Some(table) => self.blame_unknown_table(name, table, place, &why),
+                        None => self.blame_outside_tables(place, &why),
+                    }
+                    self.report.line_error(place, why, &hint);
                 }
             }
         }
@@ -89,7 +75,11 @@ impl Reader<'_> {
             let patterns = value.get_ref().as_array().map_or(std::slice::from_ref(value), |array| array);
             for pattern in patterns {
                 let place = Place::new(number, pattern.span());
-                self.report.subject = outer_subject.clone();
+                self.report.blame(if self.is_in_set {
+                    Subject::file(self.report.path(place))
+                } else {
+                    Subject::default()
+                });
                 match pattern.get_ref().as_str().ok_or("expected a string".into()).and_then(template) {
                     _ if self.must_stop() => {}
                     Ok(pattern) => {
@@ -103,20 +93,15 @@ impl Reader<'_> {
             }
         }
         self.scope = outer_scope;
+        self.report.blame(outer_subject);
     }
 
-    /// Makes a syntax error the mistake of the table with this header. It can also have hidden the file's later pools.
-    fn blame_table(&mut self, header: Option<Place>, is_in_next_header: bool, error: Place) {
-        let line = self.report.line_at(error).to_ascii_lowercase();
-        if is_in_next_header && (line.contains(DEFAULTS) || line.contains("global")) {
-            return self.report.subject = Subject::default();
-        }
-        let Some(header) = header else { return };
-        let pool = pool_in_header(self.report.line_at(header)).filter(|name| name != DEFAULTS);
-        self.report.subject = match pool.and_then(|name| self.evaluate(template(&name).ok()?, header).ok()) {
-            Some(name) => Subject { pool: Some(name.trim().into()), file: Some(self.report.path(error).into()) },
-            None => Subject::default(),
-        };
+    /// As in `[shop.env]` or `[pools.shop]`.
+    fn blame_unknown_table(&mut self, name: &str, table: &DeTable, place: Place, why: &str) {
+        let inner = table.iter().filter(|(_, value)| value.get_ref().is_table()).map(|(key, _)| &**key.get_ref());
+        let (path, reason) = (self.report.path(place).to_owned(), self.report.at_line(place, why));
+        self.blame_lost_lines(&path, &inner.chain([name]).collect::<Vec<_>>(), &reason);
+        self.document.lost_section = true;
     }
 
     fn toml_pools<'a>(&mut self, file: &mut File<'a>, pools: &'a DeTable<'a>) {
@@ -177,18 +162,6 @@ impl Reader<'_> {
     }
 }
 
-fn header_lines(file: usize, text: &str) -> Vec<Place> {
-    let headers = lines(text).filter(|(_, line)| line.trim_start().starts_with('['));
-    headers.map(|(start, line)| Place::new(file, start..start + line.len())).collect()
-}
-
-fn pool_in_header(line: &str) -> Option<String> {
-    let root = DeTable::parse_recoverable(line).0;
-    let (key, pools) = root.get_ref().iter().next()?;
-    let (name, _) = pools.get_ref().as_table()?.iter().next()?;
-    key.get_ref().eq_ignore_ascii_case("pool").then(|| name.get_ref().to_string())
-}
-
 /// The parser bounds how deep tables nest.
 fn flatten<'a>(table: &'a DeTable<'a>, prefix: &str, parent: Option<Range<usize>>, leaves: &mut Vec<Leaf<'a>>) {
     for (key, value) in table {
@@ -243,7 +216,7 @@ fn scalar(value: &DeValue, shape: Shape) -> Result<Expression, String> {
 }
 
 /// Finds the `${NAME}` in a string. `$${` stands for a plain `${`.
-fn template(text: &str) -> Result<Expression, String> {
+pub(super) fn template(text: &str) -> Result<Expression, String> {
     ini::check_length(text).map_err(|error| error.problem)?;
     let mut pieces = Vec::new();
     let mut rest = text;

@@ -23,10 +23,10 @@ use super::paths::Prefix;
 use super::read::Document;
 use super::report::{Place, Report};
 use super::setting::{Origin, Setting};
-use super::{Address, Config, Level, Limits, Options, PhpBinary, PhpChoice, PhpNames, Subject};
+use super::{Address, Config, Level, Limits, Occasion, Options, PhpBinary, PhpChoice, PhpNames, Subject};
 
 pub fn resolve(document: &mut Document, options: &Options, php: &mut dyn PhpNames, report: &mut Report) -> Config {
-    report.subject = Subject::default();
+    report.blame(Subject::default());
     if let Some(prefix) = options.prefix.as_ref().filter(|prefix| !prefix.is_dir()) {
         report.error(format!("the global prefix '{}' does not exist or is not a directory", prefix.display()), None);
     }
@@ -48,7 +48,12 @@ pub fn resolve(document: &mut Document, options: &Options, php: &mut dyn PhpName
             .report
             .error("No pool defined. at least one pool section must be specified in config file".into(), None);
     }
-    Config { global, pools: document.pools.iter_mut().map(|pool| checker.pool(pool)).collect(), flaws: Vec::new() }
+    let pools: Vec<_> = document.pools.iter_mut().map(|pool| checker.pool(pool)).collect();
+    // Later, only the master knows which of two pools has had an address before, and so may keep it.
+    if options.occasion == Occasion::Start && checker.report.is_lenient() {
+        checker.refuse_contested_addresses(&pools);
+    }
+    Config { global, pools, flaws: Vec::new() }
 }
 
 struct Checker<'a> {

@@ -15,7 +15,7 @@ impl Checker<'_> {
             return None;
         }
         // A failure is told once, unless each pool is judged by itself.
-        let is_news = self.report.is_lenient || !self.binaries.contains_key(&choice);
+        let is_news = self.report.is_lenient() || !self.binaries.contains_key(&choice);
         let found = self.binaries.entry(choice).or_insert_with_key(|choice| self.php.binary(choice)).clone();
         if let Some(reason) = found.as_ref().err().filter(|_| is_news) {
             self.error(origin, reason);

@@ -6,19 +6,20 @@ use super::{Checker, limits, positive, unless_zero, worker};
 use crate::config::forms::{Table, WorkerKind, show_time};
 use crate::config::paths::Prefix;
 use crate::config::read::{PoolSection, Rows};
+use crate::config::report::Place;
 use crate::config::schema::PoolSettings;
 use crate::config::setting::Setting;
 use crate::config::{
-    AccessLog, Address, Confinement, Level, Occasion, Output, Pool, Slowlog, Source, StatusPages, Subject,
+    AccessLog, Address, Confinement, Level, Output, Pool, Slowlog, Sources, StatusPages, Subject, contested_addresses,
 };
 
 const TRACE_DEPTH: i32 = 20;
 
 impl Checker<'_> {
     pub(super) fn pool(&mut self, section: &mut PoolSection) -> Pool {
-        let PoolSection { name, place, settings, rows, .. } = section;
+        let PoolSection { name, place, settings, rows, files, .. } = section;
         self.pool = Some((name.clone(), *place));
-        self.report.subject = Subject::pool(name);
+        self.report.blame(Subject::pool(name));
         self.prefix = Prefix::global(self.options);
         if let Some(prefix) = self.directory("prefix", &mut settings.prefix) {
             self.prefix = Prefix(prefix.to_string_lossy().into_owned());
@@ -57,7 +58,7 @@ impl Checker<'_> {
         let kind = self.kind(settings, confinement.chroot.as_deref());
         Pool {
             name: name.clone(),
-            source: Source(self.report.path(*place).into()),
+            sources: Sources(files.iter().map(|&file| self.report.path(Place::new(file, 0..0)).into()).collect()),
             listen,
             warmup: self.warmup(settings, &kind, confinement.chroot.as_deref()),
             kind,
@@ -97,17 +98,26 @@ impl Checker<'_> {
         status: Option<&Address>,
     ) {
         let pool = self.pool.clone();
-        // Only the master knows which of two pools has had an address before, and so may keep it.
-        let leaves_it_to_master = self.report.is_lenient && self.options.occasion != Occasion::Start;
         for (suffix, address, setting) in [("", main, &settings.listen), ("_status", status, &settings.status_listen)] {
             if let Some(address) = address
-                && (self.pool_addresses.insert(address.clone()) || !leaves_it_to_master)
+                && (self.pool_addresses.insert(address.clone()) || !self.report.is_lenient())
             {
                 self.pool = pool.as_ref().map(|(_, header)| (format!("{name}{suffix}"), *header));
                 self.claim(address, format!("in another pool '{name}{suffix}'"), setting.origin);
             }
         }
         self.pool = pool;
+    }
+
+    pub(super) fn refuse_contested_addresses(&mut self, pools: &[Pool]) {
+        let contested = contested_addresses(pools);
+        for pool in pools {
+            let is_lost = |address: &&Address| contested.get(address).is_some_and(|owner| *owner != Some(&pool.name));
+            if let Some(address) = pool.addresses().find(is_lost) {
+                self.report.blame(Subject::pool(&pool.name));
+                self.report.error(format!("[pool {}] the address '{address}' is used twice", pool.name), None);
+            }
+        }
     }
 
     fn status_pages(&mut self, settings: &mut PoolSettings) -> StatusPages {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::listener::{Listener, Terms};
 use super::systemd::Notifier;
-use crate::config::{self, Address, Config, Global, Message, Occasion, PhpBinary};
+use crate::config::{Address, Config, Global, Message, Occasion, PhpBinary};
 use crate::master::ids::Token;
 use crate::master::poller::Poller;
 use crate::protocol::ToManager;
@@ -86,7 +86,7 @@ pub enum Loading {
 pub enum Loaded {
     Config(Box<Reading>),
     /// With the pools that the new master will find, as far as this build can read them.
-    Upgradable(Vec<config::Pool>),
+    Upgradable(Option<Box<Config>>),
     Mistakes(String),
 }
 

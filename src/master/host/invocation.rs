@@ -56,9 +56,9 @@ impl Invocation {
         let text = match command.output() {
             // Any program at all can exit with 0, and one that is not fpm must not become the master.
             Ok(output) if output.status.success() && self.speaks_handover() => {
-                let options = config::Options { occasion: Occasion::ReloadOfOnePool, ..self.options.clone() };
-                let config = config::load(&options, &mut launcher.php_names()).config;
-                return Loaded::Upgradable(config.map(|config| config.pools).unwrap_or_default());
+                // What this build takes for a mistake may be a setting that only the new one knows.
+                let config = config::load(&self.options, &mut launcher.php_names()).config;
+                return Loaded::Upgradable(config.map(Box::new));
             }
             Ok(output) if output.status.success() => "is not a version of fpm that can take over".into(),
             Ok(output) => format!("failed its configuration test:\n{}", String::from_utf8_lossy(&output.stderr)),

@@ -14,7 +14,8 @@ use crate::sys::path::{Location, SocketAccess};
 use crate::sys::ready_set::ReadySet;
 use crate::sys::{Context, fd, signal, socket, would_block};
 
-/// Ends the name under which a socket is bound that is to replace another. The kernel goes on reporting that name.
+/// A socket that is to replace another is bound at its path with this and random digits. The kernel goes on reporting
+/// that name.
 pub const STAGING_MARK: &str = "~";
 
 /// Who may connect, and how many may wait.
@@ -80,9 +81,11 @@ impl Listener {
         Ok(listener)
     }
 
-    /// Notes whose workers are to have it, and says whether another user's have had it.
+    /// Notes whose workers are to have it, if it is new, and says whether another user's have had it.
     pub fn pass_to(&self, user: Option<u32>) -> bool {
-        self.user.replace(Some(user)).is_some_and(|former| former != user)
+        let first = self.user.get().unwrap_or(user);
+        self.user.set(Some(first));
+        first != user
     }
 
     /// Puts a new socket at its address, so that copies of this one are worth nothing. `empty_backlog` is called at the
@@ -91,22 +94,18 @@ impl Listener {
         if !self.is_owned() {
             return Err("the socket is systemd's, so restart its socket unit".into());
         }
-        let successor = if let Address::Unix(path) = &self.address {
-            let successor = Self::bind_over(path, terms)?;
-            empty_backlog();
-            successor
-        } else {
-            empty_backlog();
-            socket::shutdown(&self.socket, Shutdown::Both);
-            Self::bind(&self.address, terms).inspect_err(|_| _ = self.socket.listen(terms.backlog))?
-        };
-        successor.user.set(self.user.get());
-        Ok(successor)
+        if let Address::Unix(path) = &self.address {
+            return Self::bind_over(path, terms).inspect(|_| empty_backlog());
+        }
+        empty_backlog();
+        socket::shutdown(&self.socket, Shutdown::Both);
+        Self::bind(&self.address, terms).inspect_err(|_| _ = self.socket.listen(terms.backlog))
     }
 
     /// At no moment is there no socket at the path.
     fn bind_over(path: &Path, terms: &Terms) -> Result<Self, String> {
-        let staged = Self::bind(&Address::Unix(format!("{}{STAGING_MARK}", path.display()).into()), terms)?;
+        let digits = getrandom::u32().map_err(|error| error.to_string())?;
+        let staged = Self::bind(&Address::Unix(format!("{}{STAGING_MARK}{digits:x}", path.display()).into()), terms)?;
         let take_place = || {
             let socket = staged.socket.try_clone()?;
             staged.location().ok_or(io::ErrorKind::NotFound)?.rename(path.file_name().unwrap_or_default())?;

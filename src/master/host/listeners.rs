@@ -23,7 +23,7 @@ impl Inherited {
             return Some(Address::Abstract(String::from_utf8_lossy(name).into()));
         }
         let Some(path) = local.as_pathname() else { return local.as_socket().map(Address::Tcp) };
-        let renamed = path.to_str().and_then(|path| path.strip_suffix(STAGING_MARK)).filter(|_| !path.exists());
+        let renamed = path.to_str().and_then(|path| Some(path.rsplit_once(STAGING_MARK)?.0)).filter(|_| !path.exists());
         Some(Address::Unix(renamed.map_or(path.into(), Into::into)))
     }
 }
@@ -109,10 +109,6 @@ impl Listeners {
 
     pub fn all(&self) -> Vec<Rc<Listener>> {
         self.in_use.values().filter_map(Weak::upgrade).collect()
-    }
-
-    pub fn has_unused(&self) -> bool {
-        !self.inherited.is_empty()
     }
 
     /// Gives the inherited sockets that no pool wants. Dropping one closes it.

@@ -17,30 +17,29 @@ pub type PoolListeners = [Option<Rc<Listener>>; 2];
 #[derive(Default)]
 pub struct Addresses {
     taken: HashSet<Address>,
-    /// Those that a pool has and wants to keep, with its name. Another's mistake must not cost it them.
-    reserved: HashMap<Address, String>,
+    /// Those that a pool has and wants to keep, with its name. Another's mistake must not cost it them. One that
+    /// is new, and that several want, may be nobody's.
+    reserved: HashMap<Address, Option<String>>,
     /// What php-fpm logs of the listeners that were there before, by their pools' names.
     notes: Vec<(Option<String>, String)>,
 }
 
-fn wanted_by(pool: &config::Pool) -> impl Iterator<Item = &Address> {
-    pool.listen.iter().map(|listen| &listen.address).chain(&pool.status.status_listen)
-}
-
 impl Addresses {
     pub fn new(wanted: &[config::Pool], in_force: &Pools) -> Self {
-        let mut addresses = Self::default();
+        let contested = config::contested_addresses(wanted).into_iter();
+        let reserved = contested.map(|(address, owner)| (address.clone(), owner.map(Into::into))).collect();
+        let mut addresses = Self { reserved, ..Self::default() };
         for pool in wanted {
             let Some(old) = in_force.named(&pool.name).and_then(|id| in_force.get(id)) else { continue };
-            let kept = wanted_by(pool).filter(|&address| wanted_by(old.config()).any(|held| held == address));
-            addresses.reserved.extend(kept.map(|address| (address.clone(), pool.name.clone())));
+            let kept = pool.addresses().filter(|&address| old.config().addresses().any(|held| held == address));
+            addresses.reserved.extend(kept.map(|address| (address.clone(), Some(pool.name.clone()))));
         }
         addresses
     }
 
     /// For a pool that stays as it is.
     pub fn reserve_for(&mut self, pool: &config::Pool) {
-        self.reserved.extend(wanted_by(pool).map(|address| (address.clone(), pool.name.clone())));
+        self.reserved.extend(pool.addresses().map(|address| (address.clone(), Some(pool.name.clone()))));
     }
 
     pub fn listen_for(
@@ -91,7 +90,7 @@ impl Addresses {
         in_force: &mut InForce,
         ctx: &mut Ctx,
     ) -> Result<Rc<Listener>, String> {
-        let is_anothers = self.reserved.get(address).is_some_and(|holder| Some(holder) != pool);
+        let is_anothers = self.reserved.get(address).is_some_and(|holder| holder.is_none() || holder.as_ref() != pool);
         if is_anothers || !self.taken.insert(address.clone()) {
             return Err(format!("the address '{address}' is used twice"));
         }

@@ -1,29 +1,41 @@
 //! What a reload tries to put in force, given what the files say now and what is in force.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
-use crate::config::{Config, Flaw, Subject};
+use crate::config::{Config, Flaw, Pool, Subject};
 
-/// The pools in force that a mistake has kept out of `new` stay as they are, and each has a flaw that says so.
+/// The mistake that may have cost a pool in force some of its lines, or all. `new` is what is left of it.
+fn flaw_of<'a>(old: &Pool, new: Option<&Pool>, flaws: &'a [Flaw]) -> Option<&'a Flaw> {
+    let own = flaws.iter().find(|flaw| flaw.subject.is_pool(&old.name));
+    own.or_else(|| flaws.iter().find(|flaw| flaw.subject.may_hide(old, new)))
+}
+
+/// The pools in force that a mistake touches stay as they are, and each has a flaw that says so.
 pub fn keeping_broken_pools(old: &Config, mut new: Config) -> Config {
-    let present: HashSet<_> = new.pools.iter().map(|pool| pool.name.to_ascii_lowercase()).collect();
-    let (mut of_kept, mut explained) = (Vec::new(), HashSet::new());
-    for (at, pool) in old.pools.iter().enumerate().filter(|(_, it)| !present.contains(&it.name.to_ascii_lowercase())) {
-        let own = new.flaws.iter().find(|flaw| flaw.subject.is_pool(&pool.name));
-        if let Some(flaw) = own.or_else(|| new.flaws.iter().find(|flaw| flaw.subject.may_hide(pool))) {
-            explained.extend(Some(flaw.subject.clone()).filter(|subject| own.is_some() || subject.pool.is_none()));
+    let present: HashMap<_, _> = new.pools.iter().map(|pool| (pool.name.to_ascii_lowercase(), pool)).collect();
+    let (mut kept, mut of_kept) = (Vec::new(), Vec::new());
+    for (at, pool) in old.pools.iter().enumerate() {
+        if let Some(flaw) = flaw_of(pool, present.get(&pool.name.to_ascii_lowercase()).copied(), &new.flaws) {
             of_kept.push(Flaw { subject: Subject::pool(&pool.name), reason: flaw.reason.clone() });
-            new.pools.insert(at.min(new.pools.len()), pool.clone());
+            kept.push((at, pool));
         }
     }
-    new.flaws.retain(|flaw| !explained.contains(&flaw.subject));
+    let names: HashSet<_> = kept.iter().map(|(_, pool)| pool.name.to_ascii_lowercase()).collect();
+    new.pools.retain(|pool| !names.contains(&pool.name.to_ascii_lowercase()));
+    for (at, pool) in kept {
+        new.pools.insert(at.min(new.pools.len()), pool.clone());
+    }
+    new.flaws.retain(|flaw| match &flaw.subject.pool {
+        Some(name) => !names.contains(&name.to_ascii_lowercase()),
+        None => of_kept.iter().all(|other| other.reason != flaw.reason),
+    });
     new.flaws.extend(of_kept);
     new
 }
 
 pub enum Refusal {
     Unknown,
-    Broken(Subject),
+    Broken(Flaw),
 }
 
 /// The configuration in force, with one pool as the files have it now: changed, added or removed.
@@ -31,15 +43,19 @@ pub fn with_one_pool(old: &Config, new: &Config, name: &str) -> Result<Config, R
     let mut merged = old.clone();
     let (at, replacement) =
         (old.pools.iter().position(|pool| pool.name == name), new.pools.iter().find(|pool| pool.name == name));
-    let hides = |subject: &&Subject| subject.is_pool(name) || at.is_some_and(|at| subject.may_hide(&old.pools[at]));
-    let had_flaw = old.flaws.iter().any(|flaw| flaw.subject.is_pool(name));
-    match (at, replacement, new.flaws.iter().map(|flaw| &flaw.subject).find(hides)) {
-        (Some(at), Some(pool), _) => merged.pools[at] = pool.clone(),
-        (None, Some(pool), _) => merged.pools.push(pool.clone()),
-        (_, None, Some(subject)) => return Err(Refusal::Broken(subject.clone())),
-        (Some(at), None, None) => drop(merged.pools.remove(at)),
-        (None, None, None) if had_flaw => {}
-        (None, None, None) => return Err(Refusal::Unknown),
+    let flaw = match at {
+        Some(at) => flaw_of(&old.pools[at], replacement, &new.flaws),
+        None => new.flaws.iter().find(|flaw| flaw.subject.is_pool(name)),
+    };
+    if let Some(flaw) = flaw.cloned().or_else(|| takeover(old, new, replacement?)) {
+        return Err(Refusal::Broken(flaw));
+    }
+    match (at, replacement) {
+        (Some(at), Some(pool)) => merged.pools[at] = pool.clone(),
+        (None, Some(pool)) => merged.pools.push(pool.clone()),
+        (Some(at), None) => drop(merged.pools.remove(at)),
+        (None, None) if old.flaws.iter().any(|flaw| flaw.subject.is_pool(name)) => {}
+        (None, None) => return Err(Refusal::Unknown),
     }
     let is_mended = |subject: &Subject| match &subject.pool {
         Some(_) => subject.is_pool(name),
@@ -47,6 +63,17 @@ pub fn with_one_pool(old: &Config, new: &Config, name: &str) -> Result<Config, R
     };
     merged.flaws.retain(|flaw| !is_mended(&flaw.subject));
     Ok(merged)
+}
+
+/// A file that has lost its header goes on with the section before it, which would get the other's user and socket.
+fn takeover(old: &Config, new: &Config, pool: &Pool) -> Option<Flaw> {
+    let before = old.pools.iter().find(|it| it.name == pool.name)?;
+    let file = pool.sources.0.iter().skip(1).find(|file| !before.sources.has_within(file))?;
+    let has_gone = |other: &&Pool| new.pools.iter().all(|it| it.name != other.name);
+    let other = old.pools.iter().filter(|other| other.sources.has_within(file)).find(has_gone)?;
+    let reason =
+        format!("it would take on the lines of pool {}, whose header is gone from {}", other.name, file.display());
+    Some(Flaw::new(Subject::pool(&pool.name), &reason))
 }
 
 #[cfg(test)]
@@ -79,6 +106,15 @@ mod tests {
         let old = read(&scratch, &["[a] 1", "[b] 1", "[c] 1", "[d] 1"]);
         let new = read(&scratch, &["[a] 2", "[b] x", "[c 2", "[e] x", "[f 2"]);
         assert_eq!(show(&keeping_broken_pools(&old, new)), "a2 b1 c1 !e !f.conf !b !c");
+    }
+
+    #[test]
+    fn a_pool_stays_as_it_is_if_its_second_file_cannot_be_read() {
+        let scratch = testbed::Scratch::default();
+        let old = read(&scratch, &["[a] 1", "[b] 1", ";z\n[a] 3"]);
+        let new = read(&scratch, &["[a] 1", "[b] 2", ";z\0"]);
+        assert!(matches!(with_one_pool(&old, &new, "a"), Err(Refusal::Broken(_))));
+        assert_eq!(show(&keeping_broken_pools(&old, new)), "a3 b2 !a");
     }
 
     #[test]

@@ -110,7 +110,10 @@ pub fn carry_out(
 fn set_terms(pool: &mut Pool, terms: &Terms, generation: &Generation, in_use: &mut Listeners, ctx: &mut Ctx) {
     if pool.listener(Port::Requests).is_some_and(|listener| listener.pass_to(generation.config.user())) {
         match pool.replace_listener(terms, ctx) {
-            Ok(listener) => in_use.register(&listener),
+            Ok(listener) => {
+                listener.pass_to(generation.config.user());
+                in_use.register(&listener);
+            }
             Err(reason) => {
                 generation.say(Level::Error, &format!("its former user may still accept on its socket: {reason}"), ctx);
             }

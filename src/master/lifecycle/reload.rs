@@ -8,7 +8,7 @@ use super::merge::{self, Refusal};
 use super::scope::{Changes, Pending, Scope};
 use super::trial::{Findings, Trial};
 use super::upgrade;
-use crate::config::{Config, Level, Message, Occasion};
+use crate::config::{Config, Flaw, Level, Message, Occasion};
 use crate::master::ctx::Ctx;
 use crate::master::error::StartError;
 use crate::master::fleet::Fleet;
@@ -126,10 +126,12 @@ impl Reloads {
                 ));
             }
             Step::Loaded(Loaded::Mistakes(text)) => return Some(Progress::Failed(reload, StartError::Setup(text))),
-            Step::Loaded(Loaded::Upgradable(pools)) => match upgrade::obstacle(&in_force.config.pools, &pools) {
-                None => (Step::HandingOver, Some(Progress::Upgradable)),
-                Some(reason) => return Some(Progress::Failed(reload, StartError::Setup(reason))),
-            },
+            Step::Loaded(Loaded::Upgradable(config)) => {
+                match config.and_then(|new| upgrade::obstacle(&in_force.config, *new)) {
+                    None => (Step::HandingOver, Some(Progress::Upgradable)),
+                    Some(reason) => return Some(Progress::Failed(reload, StartError::Setup(reason))),
+                }
+            }
             Step::Loaded(Loaded::Config(reading)) => {
                 return match prepare(*reading, &mut reload, in_force, fleet, ctx) {
                     Ok(trial) => {
@@ -138,6 +140,12 @@ impl Reloads {
                     }
                     Err(reason) => Some(Progress::Failed(reload, StartError::Setup(reason))),
                 };
+            }
+            // A tenant's own code decides how long its trial takes, so an operator does not wait for it.
+            Step::Trying(trial) if matches!(reload.scope, Scope::Renew(_)) && self.pending.has_operators() => {
+                trial.abandon(in_force, fleet, ctx);
+                self.pending.add(reload.scope, reload.clients);
+                return self.advance(in_force, fleet, ctx);
             }
             Step::Trying(mut trial) => match trial.advance(fleet, ctx) {
                 Ok(false) => (Step::Trying(trial), None),
@@ -213,6 +221,14 @@ fn begin(scope: &Scope, in_force: &InForce, ctx: &mut Ctx) -> Step {
     }
 }
 
+/// In full, where the flaw comes from messages.
+fn explain(flaw: &Flaw, messages: &[Message]) -> String {
+    let first = messages.iter().find(|it| Flaw::new(it.subject.clone(), &it.text).reason == flaw.reason);
+    let is_related =
+        |it: &&Message| it.subject == flaw.subject || first.is_some_and(|first| first.subject == it.subject);
+    first.map_or_else(|| flaw.reason.clone(), |_| Message::errors_in(messages.iter().filter(is_related)))
+}
+
 fn prepare(
     Reading { config, mut messages, ini_digests, lost_error_log, lost_logs }: Reading,
     Reload { scope, changes, .. }: &mut Reload,
@@ -229,7 +245,7 @@ fn prepare(
             changes.remarks.extend(of_others.map(|flaw| format!("{} is broken: {}", flaw.title(), flaw.reason)));
             merge::with_one_pool(&in_force.config, &config, name).map_err(|refusal| match refusal {
                 Refusal::Unknown => [&[format!("there is no pool '{name}'")], &changes.remarks[..]].concat().join("\n"),
-                Refusal::Broken(subject) => Message::errors_in(messages.iter().filter(|it| it.subject == subject)),
+                Refusal::Broken(flaw) => explain(&flaw, &messages),
             })?
         }
         Scope::Renew(_) => config,

@@ -32,12 +32,16 @@ impl<Client> Default for Pending<Client> {
 }
 
 impl<Client> Pending<Client> {
-    pub fn add(&mut self, scope: Scope, client: Option<Client>) {
+    pub fn add(&mut self, scope: Scope, client: impl IntoIterator<Item = Client>) {
         let covers = |other: &Scope| *other == scope || *other == Scope::All && scope == Scope::Changed;
         match self.0.iter_mut().find(|(other, _)| covers(other)) {
             Some((_, clients)) => clients.extend(client),
             None => self.0.push_back((scope, client.into_iter().collect())),
         }
+    }
+
+    pub fn has_operators(&self) -> bool {
+        self.0.iter().any(|(scope, _)| !matches!(scope, Scope::Renew(_)))
     }
 
     /// An operator's reload goes before those that tenants cause.

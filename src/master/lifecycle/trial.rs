@@ -16,6 +16,7 @@ use crate::log::Log;
 use crate::master::ctx::Ctx;
 use crate::master::fleet::{Fleet, Pools};
 use crate::master::generation::{Generation, PoolLogs};
+use crate::master::groups;
 use crate::master::host::inheritance::Journals;
 use crate::master::host::limits::{self, ProcessLimits};
 use crate::master::host::pid_file::PidFile;
@@ -88,6 +89,11 @@ impl Trial {
         self.error_log = Some(in_force.invocation.open_error_log(&mut ctx.logs, &self.global)?);
         let renewals = self.renewals(config, findings, &in_force.config, &fleet.pools);
         for (pool, is_renewed) in config.pools.iter().zip(renewals) {
+            // A missing cgroup is not one pool's mistake.
+            if is_renewed && pool.quota.is_set() && !ctx.groups.are_in_use() {
+                groups::delegation_for(pool.quota, "self")
+                    .map_err(|reason| format!("[pool {}] {reason}", pool.name))?;
+            }
             match self.plan(pool, is_renewed, findings, in_force, fleet, ctx) {
                 Ok(plan) => self.plans.push(plan),
                 Err(reason) => self.do_without(&pool.name, reason, self.plans.len(), &fleet.pools)?,
@@ -104,11 +110,7 @@ impl Trial {
             |path: &&std::path::PathBuf| in_force.pid_file.as_ref().is_none_or(|file| file.path != **path);
         self.pid_file = self.global.pid.as_ref().filter(is_new_file).map(|path| PidFile::create(path)).transpose()?;
         self.services = self.addresses.listen_for_services(&self.global, in_force, ctx)?;
-        // The old master's settings end with it, so a broken pool that it serves would be lost.
-        match self.flaws.first().filter(|_| self.is_upgrade && in_force.listeners.has_unused()) {
-            Some(flaw) => Err(format!("an upgrade cannot keep the old settings of {}: {}", flaw.name(), flaw.reason)),
-            None => Ok(()),
-        }
+        Ok(())
     }
 
     /// Whether each pool's tenant is to start anew.
@@ -183,13 +185,17 @@ impl Trial {
         Ok(())
     }
 
-    /// What breaks every pool, as a bad php.ini does, is no mistake of theirs.
+    /// What breaks every pool is no mistake of theirs.
     fn check_something_is_left(&self) -> Result<(), String> {
         let is_for_all = matches!(self.scope, Scope::Start | Scope::All);
         match self.flaws.last().filter(|_| is_for_all && self.plans.iter().all(|plan| plan.generation().is_none())) {
             Some(flaw) => Err(format!("every pool is broken, such as {}: {}", flaw.name(), flaw.reason)),
             None => Ok(()),
         }
+    }
+
+    fn has_sound_php_pool(&self) -> bool {
+        self.plans.iter().any(|plan| plan.pool.kind.runs_php() && !self.has_flaw(&plan.pool.name))
     }
 
     /// Each new generation, with the pool that it is for if that is in force.
@@ -259,7 +265,12 @@ impl Trial {
         let tenant_of = |plan: &Plan| plan.generation().map(|generation| generation.runtime.tenant);
         let Some(at) = self.plans.iter().position(|plan| plan.pool.name == name) else { return Ok(()) };
         let Some(tenant) = tenant_of(&self.plans[at]) else { return Ok(()) };
-        self.plans.remove(at);
+        let pool = self.plans.remove(at).pool;
+        // With no code of its own to blame, it is php.ini that fails.
+        let is_plain = pool.kind.runs_php() && !boots(&pool) && TenantKey::of(&pool).pool_context().is_none();
+        if is_plain && self.global.skip_broken_pools && !self.has_sound_php_pool() {
+            return Err(format!("every pool of PHP is broken, such as {name}: {reason}"));
+        }
         self.do_without(name, format!("[pool {name}] {reason}"), at, &fleet.pools)?;
         fleet.candidates.dismiss_those_of(name, ctx);
         if self.plans.iter().all(|plan| tenant_of(plan) != Some(tenant)) {

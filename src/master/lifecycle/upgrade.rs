@@ -9,7 +9,8 @@ use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::rc::Rc;
 
 use super::in_force::InForce;
-use crate::config::{self, Level};
+use super::merge;
+use crate::config::{self, Config, Flaw, Level};
 use crate::event::Interest;
 use crate::master::ctx::{CROWDED_PAUSE, Ctx, MESSAGES_PER_TURN};
 use crate::master::fleet::Pools;
@@ -26,12 +27,18 @@ use crate::sys::fd;
 use crate::sys::signal::Signal;
 use crate::sys::time::Moment;
 
-/// Why the pools in force cannot become these by an upgrade. The new master would not know a socket's former user.
-pub fn obstacle(old: &[config::Pool], new: &[config::Pool]) -> Option<String> {
+/// Why the pools in force cannot become these by an upgrade. The new master would know neither a broken pool's old
+/// settings nor a socket's former user.
+pub fn obstacle(old: &Config, new: Config) -> Option<String> {
+    let new = merge::keeping_broken_pools(old, new);
+    let is_serving = |flaw: &&Flaw| old.pools.iter().any(|pool| flaw.subject.is_pool(&pool.name));
+    if let Some(flaw) = new.flaws.iter().find(is_serving) {
+        return Some(format!("an upgrade cannot keep the old settings of {}: {}", flaw.title(), flaw.reason));
+    }
     let users: HashMap<_, _> =
-        old.iter().filter_map(|pool| Some((&pool.listen.as_ref()?.address, pool.user()))).collect();
+        old.pools.iter().filter_map(|pool| Some((&pool.listen.as_ref()?.address, pool.user()))).collect();
     let former_user = |pool: &config::Pool| users.get(&pool.listen.as_ref()?.address).copied();
-    let pool = new.iter().find(|pool| former_user(pool).is_some_and(|former| former != pool.user()))?;
+    let pool = new.pools.iter().find(|pool| former_user(pool).is_some_and(|former| former != pool.user()))?;
     Some(format!("[pool {}] its socket passes to another user, so run `fpm reload` before the upgrade", pool.name))
 }
 

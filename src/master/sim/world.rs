@@ -208,7 +208,7 @@ impl World {
                     let mut config = self.files.0.clone();
                     (config.global, self.flaw) = (self.plan.config.global.clone(), self.files.1.take());
                     let loaded = match (loading, self.flaw) {
-                        (Loading::NewProgram, _) => Loaded::Upgradable(config.pools),
+                        (Loading::NewProgram, _) => Loaded::Upgradable(Some(config.into())),
                         (Loading::Config { .. }, Some(Flaw::Mistake)) => Loaded::Mistakes("a mistake".into()),
                         (Loading::Config { .. }, _) => config.into(),
                     };

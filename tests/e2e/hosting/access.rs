@@ -6,7 +6,7 @@ use testbed::process;
 use testbed::{Outcome, Server, ServerBuilder, needs_root, until};
 
 use super::{ask, monitor, names_in};
-use crate::site::{Site, assert_fails, pool, site, under_load};
+use crate::site::{PRELOAD, Site, assert_fails, pool, site, under_load};
 
 fn two_users(lines: &str) -> ServerBuilder {
     let pools = pool("a", &format!("user = nobody\ngroup = nogroup\n{lines}")) + &pool("b", "");
@@ -110,4 +110,19 @@ fn a_pool_passes_to_another_user_without_losing_a_request_and_survives_an_upgrad
         }
     });
     assert!(!server.path("www.sock~").exists());
+}
+
+#[test]
+fn an_operators_reload_does_not_wait_for_a_customers() {
+    needs_root!();
+    let server = two_users(&format!("control.users = list\n{PRELOAD}")).start();
+    server.chmod("tmp", 0o777);
+    server.write("tmp/slow", "");
+    std::thread::scope(|scope| {
+        let renewal = scope.spawn(|| run_as(&server, "list", &["reload"]));
+        until("the new PHP is starting", || server.path("tmp/starting").exists());
+        assert_eq!(server.run(&["reload", "b"]).success().stdout, "reloaded pool b\n");
+        std::fs::remove_file(server.path("tmp/slow")).unwrap();
+        assert_eq!(renewal.join().unwrap().success().stdout, "reloaded pool a\n");
+    });
 }

@@ -130,10 +130,13 @@ fn an_upgrade_that_would_lose_a_broken_pool_is_refused() {
 
 #[test]
 fn what_breaks_every_pool_is_not_passed_over() {
-    let builder = host(SKIP, "pm = ondemand").file("php.ini", "").flags(&["-n", "-c", "{dir}/php.ini"]);
+    let builder = host(SKIP, "pm = ondemand").file("pool.d/d.conf", &customer("d", "worker.kind = cgi"));
+    let builder = builder.file("php.ini", "").flags(&["-n", "-c", "{dir}/php.ini"]);
     let mut server = builder.start();
     server.write("php.ini", "allow_call_time_pass_reference = On");
-    assert_fails(server.run(&["reload"]), 1, "every pool is broken");
+    for words in [&["reload"][..], &["reload", "--changed"]] {
+        assert_fails(server.run(words), 1, "every pool of PHP is broken");
+    }
     server.worker_of("b");
     server.write("php.ini", "");
     for lines in ["[*]\ntypo = 1", "[*\nuser = nobody", "[global]\ntypo = 1"] {
@@ -155,4 +158,28 @@ fn in_toml_a_syntax_error_is_the_mistake_of_its_table() {
     assert!(server.run(&["reload"]).success().stdout.contains("pool b is broken and keeps its old settings"));
     let after = ["a", "b", "c"].map(|pool| server.worker_of(pool));
     assert_eq!([0, 1, 2].map(|index| before[index] == after[index]), [false, true, false]);
+}
+
+#[test]
+fn a_pool_does_not_take_on_the_lines_of_one_that_has_lost_its_header() {
+    let server = host("", "").start();
+    write(&server, "b", &customer("b", "").replace("[b]", "b]"));
+    server.run(&["reload", "a"]).success();
+    write(&server, "b", &customer("b", "").replace("[b]", ""));
+    assert_fails(server.run(&["reload", "a"]), 1, "it would take on the lines of pool b");
+    assert_ne!(server.worker_of("a"), server.worker_of("b"));
+}
+
+#[test]
+fn an_upgrade_goes_on_without_a_pool_that_was_left_out_but_not_without_a_task_pool() {
+    let task =
+        "[t]\n{identity}\nworker.kind = task\nworker.script = {root}/task.php\npm = static\npm.max_children = 1\n";
+    let builder = host(SKIP, "typo = 1").script("task.php", "while (fpm_handle_task(fn ($it) => $it));");
+    let server = builder.file("pool.d/t.conf", task).start();
+    write(&server, "t", &format!("{task}typo = 1"));
+    assert_fails(server.run(&["upgrade"]), 1, "cannot keep the old settings of pool t");
+    write(&server, "t", task);
+    write(&server, "c", "");
+    server.run(&["upgrade"]).success();
+    assert_eq!(names_in(&server.status()["pools"]), ["a", "t"]);
 }

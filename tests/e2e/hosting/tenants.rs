@@ -95,7 +95,8 @@ fn many_tenants_wake_at_once() {
     process::signal(server.templates()[0], Signal::SIGSTOP);
     let mut connections: Vec<_> = names.iter().map(|name| server.connect_to(name)).collect();
     connections.iter_mut().for_each(|connection| connection.send(&server.request("/pid.php")));
-    until("all wait", || server.status()["pools"].as_array().unwrap().iter().all(|pool| pool["queue"] == 1));
+    let waiting = || server.status()["pools"].as_array().unwrap().iter().filter(|pool| pool["queue"] == 1).count();
+    until("all wait but the one that gets the spare manager", || waiting() >= names.len() - 1);
     process::signal(server.templates()[0], Signal::SIGCONT);
     connections.iter_mut().for_each(|connection| drop(connection.reply().ok()));
 }
