@@ -176,6 +176,8 @@ bool shim_startup(const struct start *start)
 	sapi.ini_entries = start->ini_entries;
 	sapi.executable_location = start->executable;
 	sapi.phpinfo_as_text = start->prints;
+	/* PHP prints the errors of its start there, and a process that fails flushes nothing. */
+	setvbuf(stdout, NULL, _IONBF, 0);
 	zend_post_startup_cb = before_preload;
 	register_builtin_extensions = php_register_internal_extensions_func;
 	php_register_internal_extensions_func = before_extensions;
