@@ -11,6 +11,11 @@ pub const TASKS: usize = 100;
 /// Stands once in each line that [`App::Output`] writes.
 pub const OUTPUT_MARK: &str = "captured";
 
+pub const WAIT_FLAG: &str = "tmp/wait";
+/// About 5 ms.
+const COMPUTE: &str = "for ($i = 0, $sum = ''; $i < 30000; $i++) $sum = md5($sum);";
+const WAIT: &str = "usleep(80000);";
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum App {
     OneLine,
@@ -24,6 +29,13 @@ pub enum App {
     /// Every hundredth request sleeps for 20 ms.
     SomeSlow,
     Sleep,
+    Computes,
+    /// For 80 ms.
+    Waits,
+    /// Each request does one of the two, by chance.
+    Mix,
+    /// It waits while the file [`WAIT_FLAG`] exists, and computes otherwise.
+    Switching,
     Output,
     Status,
     Tasks,
@@ -54,6 +66,10 @@ impl App {
             Self::Headers => "echo $_SERVER['HTTP_X_HEADER_99'] === 'a value of some length' ? 'ok' : 'lost';".into(),
             Self::SomeSlow => "if (isset($_GET['slow'])) usleep(20000); echo 'ok';".into(),
             Self::Sleep => "usleep(50000); echo 'ok';".into(),
+            Self::Computes => format!("{COMPUTE} echo 'ok';"),
+            Self::Waits => format!("{WAIT} echo 'ok';"),
+            Self::Mix => format!("if (mt_rand(0, 1)) {WAIT} else {COMPUTE} echo 'ok';"),
+            Self::Switching => format!("if (file_exists('{{dir}}/{WAIT_FLAG}')) {WAIT} else {COMPUTE} echo 'ok';"),
             Self::Output => format!(
                 "file_put_contents('php://stderr', str_repeat(str_pad('{OUTPUT_MARK}', 999, '.') . \"\\n\", 50));
                 echo 'ok';"

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io::{ErrorKind, Read};
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
@@ -25,6 +26,8 @@ pub struct Load {
     pub in_flight: usize,
     /// Requests a second. Without it, each reply brings the next request.
     pub pace: Option<u32>,
+    /// With it, a client leaves after so long, and a refusal is no failure of the run.
+    pub patience: Option<Duration>,
 }
 
 pub struct Client {
@@ -35,6 +38,10 @@ pub struct Client {
     idle: VecDeque<usize>,
     buffer: Vec<u8>,
     latencies: Vec<Duration>,
+    /// With patience, the requests in the order in which they were sent.
+    sent: VecDeque<(usize, Instant)>,
+    /// When each good reply came.
+    successes: Vec<Instant>,
 }
 
 #[derive(Default)]
@@ -59,6 +66,8 @@ impl Client {
             idle: (0..load.connections).collect(),
             buffer: vec![0; 256 << 10],
             latencies: Vec::with_capacity(1 << 20),
+            sent: VecDeque::new(),
+            successes: Vec::with_capacity(1 << 20),
             load,
         }
     }
@@ -69,6 +78,7 @@ impl Client {
         let (start, mut sent, mut answered) = (Instant::now(), 0, 0);
         let mut last_heard = start;
         self.latencies.clear();
+        self.successes.clear();
         loop {
             let elapsed = start.elapsed();
             let wanted = |sent| elapsed < time || sent < count;
@@ -77,6 +87,7 @@ impl Client {
                 sent += 1;
                 self.begin(sent % 100 == 0 && self.load.slow_request.is_some());
             }
+            answered += self.give_up_overdue();
             if !wanted(sent) && sent == answered {
                 return answered;
             }
@@ -100,6 +111,33 @@ impl Client {
         }
     }
 
+    /// From now on it sends so many requests a second whatever becomes of them, each on a new connection.
+    pub fn overwhelm(&mut self, pace: u32, patience: Duration) {
+        let count = 2 * (patience * pace).as_secs() as usize + 1;
+        (self.load.pace, self.load.patience, self.load.in_flight) = (Some(pace), Some(patience), count);
+        (self.connections, self.idle) = ((0..count).map(|_| Connection::default()).collect(), (0..count).collect());
+    }
+
+    pub fn successes_in(&self, span: Range<Instant>) -> usize {
+        self.successes.iter().filter(|moment| span.contains(moment)).count()
+    }
+
+    fn give_up_overdue(&mut self) -> usize {
+        let (Some(patience), mut count) = (self.load.patience, 0) else { return 0 };
+        while let Some((index, since)) = self.sent.pop_front_if(|(_, since)| since.elapsed() >= patience) {
+            if self.connections[index].since == Some(since) {
+                self.give_up(index);
+                count += 1;
+            }
+        }
+        count
+    }
+
+    fn give_up(&mut self, index: usize) {
+        self.connections[index] = Connection::default();
+        self.idle.push_back(index);
+    }
+
     pub fn disconnect(&mut self) {
         self.connections.iter_mut().for_each(|connection| connection.socket = None);
     }
@@ -118,12 +156,16 @@ impl Client {
         let index = self.idle.pop_front().unwrap();
         let connection = &mut self.connections[index];
         (connection.slow, connection.written, connection.since) = (slow, 0, Some(Instant::now()));
+        self.sent.extend(self.load.patience.and(connection.since).map(|since| (index, since)));
         if connection.socket.is_none() {
             let socket = Socket::new(self.address.domain(), Type::STREAM.nonblocking(), None).unwrap();
             if !self.address.is_unix() {
                 socket.set_tcp_nodelay(true).unwrap();
             }
             if let Err(error) = socket.connect(&self.address) {
+                if self.load.patience.is_some() && error.kind() == ErrorKind::WouldBlock {
+                    return;
+                }
                 assert_eq!(error.raw_os_error(), Some(Errno::EINPROGRESS as i32), "cannot connect: {error}");
             }
             self.epoll.add(&socket, EpollEvent::new(EpollFlags::EPOLLIN, index as u64)).unwrap();
@@ -154,12 +196,18 @@ impl Client {
         let length = connection.socket.as_ref().unwrap().read(&mut self.buffer).expect("cannot read a reply");
         assert!(length > 0, "the server closed a connection early");
         let complete = connection.reader.feed(self.load.protocol, &self.buffer[..length], self.load.expect);
+        if self.load.patience.is_some() && complete.as_ref().is_err_and(|text| text.contains("Status: 503")) {
+            self.give_up(index);
+            return true;
+        }
         if !complete.unwrap_or_else(|complaint| panic!("{complaint}")) {
             return false;
         }
         let since = connection.since.take().expect("a reply came without a request");
         if !connection.slow {
-            self.latencies.push(since.elapsed());
+            let now = Instant::now();
+            self.latencies.push(now - since);
+            self.successes.push(now);
         }
         connection.socket.take_if(|_| !self.load.keep);
         self.idle.push_back(index);

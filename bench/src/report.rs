@@ -28,6 +28,10 @@ pub enum Figure {
     Reload,
     Stop,
     Scrape,
+    Workers,
+    Growth,
+    Shrinking,
+    InTime,
 }
 
 /// What one round measured of one side.
@@ -53,12 +57,16 @@ impl Figure {
             Self::Reload => "reload, ms",
             Self::Stop => "stop, ms",
             Self::Scrape => "scrape, ms",
+            Self::Workers => "workers",
+            Self::Growth => "to 90 workers, ms",
+            Self::Shrinking => "back to 8, ms",
+            Self::InTime => "% of the capacity answered in time",
         }
     }
 
     /// Above 1 when ours is the better.
     fn ratio(self, ours: f64, theirs: f64) -> f64 {
-        if matches!(self, Self::Rate | Self::Logged) { ours / theirs } else { theirs / ours }
+        if matches!(self, Self::Rate | Self::Logged | Self::InTime) { ours / theirs } else { theirs / ours }
     }
 }
 

@@ -5,7 +5,7 @@ use std::iter;
 use crate::app::App;
 use crate::report::Figure::{self, *};
 use crate::side::Program::{self, *};
-use crate::side::Side;
+use crate::side::{DEBIANS_POOL, Side};
 use crate::trials::{self, Trial};
 
 pub struct Row {
@@ -25,6 +25,7 @@ const MIB: usize = 1 << 20;
 const RESIDENT: &str = "worker.kind = resident\nworker.script = {root}/worker.php";
 const ONDEMAND: &str = "pm = ondemand";
 const DYNAMIC: &str = "pm = dynamic\npm.start_servers = 2\npm.min_spare_servers = 1\npm.max_spare_servers = 3";
+const AUTO: &str = "pm = auto\npm.max_children = 0";
 const POLL: &str = "events.mechanism = poll";
 const HANDED: &str = "dispatch.mode = round_robin";
 
@@ -82,7 +83,7 @@ impl Row {
 }
 
 pub fn all() -> Vec<Row> {
-    [one_line(), applications(), bodies(), latency(), other_kinds(), wide_load(), wide_life()]
+    [one_line(), applications(), bodies(), latency(), sizing(), other_kinds(), wide_load(), wide_life()]
         .into_iter()
         .flatten()
         .collect()
@@ -183,6 +184,43 @@ fn latency() -> Vec<Row> {
         reload("wordpress", "WordPress", App::WordPress, 15),
         reload("laravel", "Unchanged Laravel", App::Example("laravel"), 150),
     ]
+}
+
+fn sizing() -> Vec<Row> {
+    let auto = |app| Side { app, pool: AUTO, keep: false, ..clients(100) };
+    let php_fpm = |pool, workers, ours: &Side| Side { program: PhpFpm, pool, workers, ..ours.clone() };
+    // Each with the size at which php-fpm does best, for each core. The sizes were found by trying.
+    let loads = [
+        ("compute", "Scripts that compute for 5 ms", App::Computes, 2),
+        ("wait", "Scripts that wait 80 ms", App::Waits, 100),
+        ("mix", "Half of each", App::Mix, 25),
+        ("wordpress", "WordPress", App::WordPress, 2),
+    ];
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let mut rows = Vec::from(loads.map(|(name, work, app, each)| {
+        let (ours, best) = (auto(app), (each * cores).min(100));
+        Row::new(format!("auto-{name}"), format!("{work}, 100 clients, `auto` (php-fpm: {best} workers)"), ours.clone())
+            .against(php_fpm("", best, &ours), "0.9x")
+            .against(php_fpm(DEBIANS_POOL, 5, &ours), "")
+            .by(trials::standing_load, &[(Rate, ""), (Workers, "")])
+            .rounds(3)
+    }));
+    rows.extend([
+        Row::new("auto-switch", "The scripts change from computing to waiting, and back", auto(App::Switching))
+            .by(trials::switching, &[(Growth, "under 2000"), (Shrinking, "under 2000")])
+            .rounds(3),
+        Row::new("auto-keep", "`keep` with `auto`", Side { pool: AUTO, ..FPM }).against(BEST, "2x"),
+    ]);
+    for (name, work, app, pool) in [
+        ("compute", "scripts that compute, `auto`", App::Computes, AUTO),
+        ("wait", "scripts that wait 80 ms, `auto` with a cap of 8", App::Waits, "pm = auto"),
+    ] {
+        let ours = Side { app, pool, keep: false, ..clients(8) };
+        let work = format!("Twice the capacity, from clients that wait 1 s; {work}");
+        let row = Row::new(format!("overload-{name}"), work, ours.clone()).against(php_fpm("", 8, &ours), "");
+        rows.push(row.against(php_fpm(DEBIANS_POOL, 5, &ours), "").by(trials::overload, &[(InTime, "90")]).rounds(3));
+    }
+    rows
 }
 
 fn other_kinds() -> Vec<Row> {

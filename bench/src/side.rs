@@ -16,6 +16,8 @@ const CACHE_NEW_FILES: &str = "opcache.file_update_protection=0";
 /// How many idle connections the nginx block of docs/web-servers.md keeps.
 const DOCUMENTED_KEEPALIVE: usize = 32;
 const FIRST_TENANT_UID: usize = 61_000;
+pub const DEBIANS_POOL: &str =
+    "pm = dynamic\npm.max_children = 5\npm.start_servers = 2\npm.min_spare_servers = 1\npm.max_spare_servers = 3";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Program {
@@ -65,6 +67,7 @@ impl Side {
             Program::Fpm => "fpm",
             Program::OtherBuild => "the other build",
             Program::PhpFpm if self.nginx && self.keep => "php-fpm with keep-alive",
+            Program::PhpFpm if self.pool == DEBIANS_POOL => "php-fpm as Debian ships it",
             Program::PhpFpm => "php-fpm",
             Program::NoPhp => "no PHP",
             Program::Uwsgi => "uWSGI",
@@ -134,6 +137,7 @@ impl Side {
             connections: self.connections,
             in_flight: self.in_flight,
             pace: self.pace,
+            patience: None,
         };
         let nginx = self.nginx.then(|| self.start_nginx(root, &address));
         if nginx.is_some() {

@@ -1,6 +1,7 @@
 //! The ways of measuring a side. Each sets it up, and gives a function that measures one round.
 
 use std::fs::{self, File};
+use std::ops::Range;
 use std::path::Path;
 use std::process::Stdio;
 use std::thread;
@@ -9,7 +10,7 @@ use std::time::{Duration, Instant};
 use memchr::memmem;
 use testbed::{PATIENCE, Server, Signal, http, process};
 
-use crate::app::{App, OUTPUT_MARK, TASKS};
+use crate::app::{App, OUTPUT_MARK, TASKS, WAIT_FLAG};
 use crate::report::{Figure, Sample};
 use crate::side::{Running, Side};
 use crate::{Options, meter};
@@ -19,6 +20,9 @@ pub type Trial = for<'a> fn(&'a Side, &'a Options) -> Round<'a>;
 
 const READY: &str = "ready to handle connections";
 const RELOAD_SPAN: Duration = Duration::from_secs(2);
+const SETTLING_TIME: Duration = Duration::from_secs(2);
+/// Counting workers takes the cores from them.
+const COUNTING_PAUSE: Duration = Duration::from_millis(25);
 /// For fpm to weigh its caches, and to free those above the budget.
 const WEIGHING_TIME: Duration = Duration::from_millis(2500);
 
@@ -77,6 +81,68 @@ pub fn load_across_reload<'a>(side: &'a Side, options: &'a Options) -> Round<'a>
         let (sample, _) = drive(&mut running, RELOAD_SPAN, 1);
         assert!(reloads(&running) > before, "the reload outlasted the run");
         sample
+    })
+}
+
+/// The rate while the load stands, without its beginning and end, and the most workers meanwhile.
+pub fn standing_load<'a>(side: &'a Side, options: &'a Options) -> Round<'a> {
+    let mut running = side.start(options);
+    running.client.run(Duration::ZERO, 1);
+    Box::new(move || {
+        let (Running { client, server, .. }, begun) = (&mut running, Instant::now());
+        let (span, server) = (begun + SETTLING_TIME..begun + 2 * SETTLING_TIME, server.as_ref().unwrap());
+        let workers = thread::scope(|scope| {
+            scope.spawn(|| client.run(2 * SETTLING_TIME, 0));
+            thread::sleep(SETTLING_TIME);
+            let mut most = 0;
+            while Instant::now() < span.end {
+                most = server.workers("www").len().max(most);
+                thread::sleep(SETTLING_TIME / 4);
+            }
+            most
+        });
+        let rate = client.successes_in(span) as f64 / SETTLING_TIME.as_secs_f64();
+        Sample::from([(Figure::Rate, rate), (Figure::Workers, workers as f64)])
+    })
+}
+
+/// How soon a pool has the size for scripts that wait, and then again for those that compute.
+pub fn switching<'a>(side: &'a Side, options: &'a Options) -> Round<'a> {
+    let mut running = side.start(options);
+    Box::new(move || {
+        let (Running { client, server, .. }, mut sample) = (&mut running, Sample::new());
+        let server = server.as_ref().unwrap();
+        let reach = |size: Range<usize>| {
+            let is_there = || {
+                thread::sleep(COUNTING_PAUSE);
+                size.contains(&server.workers("www").len())
+            };
+            milliseconds(|| watch("the pool has its size", is_there))
+        };
+        thread::scope(|scope| {
+            scope.spawn(|| client.run(3 * SETTLING_TIME, 0));
+            thread::sleep(SETTLING_TIME / 2);
+            server.write(WAIT_FLAG, "");
+            sample.insert(Figure::Growth, reach(90..usize::MAX));
+            thread::sleep(SETTLING_TIME / 2);
+            fs::remove_file(server.path(WAIT_FLAG)).unwrap();
+            sample.insert(Figure::Shrinking, reach(0..9));
+        });
+        sample
+    })
+}
+
+/// Twice what the server can do arrives, from clients that wait a second. What counts is the third and fourth second.
+pub fn overload<'a>(side: &'a Side, options: &'a Options) -> Round<'a> {
+    Box::new(move || {
+        let (mut running, second) = (side.start(options), Duration::from_secs(1));
+        warm(&mut running, side, options);
+        let capacity = drive(&mut running, second, 1).0[&Figure::Rate];
+        running.client.overwhelm((2.0 * capacity) as u32, second);
+        let begun = Instant::now();
+        running.client.run(4 * second, 0);
+        let in_time = running.client.successes_in(begun + 2 * second..begun + 4 * second) as f64;
+        Sample::from([(Figure::InTime, 100.0 * in_time / (2.0 * capacity))])
     })
 }
 

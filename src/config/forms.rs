@@ -299,8 +299,9 @@ macro_rules! choice {
 
 choice! {
     PmMode, "invalid process manager (static, dynamic or ondemand)",
-    Static = "static", Dynamic = "dynamic", Ondemand = "ondemand"
+    Static = "static", Dynamic = "dynamic", Ondemand = "ondemand", Auto = "auto"
 }
+choice!(OverloadMode, "invalid overload mode (queue or shed)", Queue = "queue", Shed = "shed");
 choice! {
     WorkerKind, "invalid worker kind (php, resident, task, fastcgi or cgi)",
     Php = "php", Resident = "resident", Task = "task", Fastcgi = "fastcgi", Cgi = "cgi"

@@ -252,6 +252,7 @@ pub struct ProcessManager {
     pub max_requests: Option<u64>,
     pub max_memory: Option<u64>,
     pub max_queue_time: Option<Duration>,
+    pub sheds: bool,
     pub drain_timeout: Duration,
     pub cache_idle_timeout: Option<Duration>,
 }
@@ -259,8 +260,27 @@ pub struct ProcessManager {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Mode {
     Static,
-    Dynamic { start: usize, min_spare: usize, max_spare: usize, max_spawn_rate: usize },
-    Ondemand { idle_timeout: Duration },
+    Dynamic {
+        start: usize,
+        min_spare: usize,
+        max_spare: usize,
+        max_spawn_rate: usize,
+    },
+    Ondemand {
+        idle_timeout: Duration,
+    },
+    /// Without a cap of the operator's, `max_children` is only a last bound.
+    Auto {
+        idle_timeout: Duration,
+        has_cap: bool,
+    },
+}
+
+impl ProcessManager {
+    /// `max_children`, if the operator has chosen it.
+    pub fn chosen_size(&self) -> Option<usize> {
+        (!matches!(self.mode, Mode::Auto { has_cap: false, .. })).then_some(self.max_children)
+    }
 }
 
 impl Mode {
@@ -269,6 +289,7 @@ impl Mode {
             Self::Static => "static",
             Self::Dynamic { .. } => "dynamic",
             Self::Ondemand { .. } => "ondemand",
+            Self::Auto { .. } => "auto",
         }
     }
 }

@@ -96,9 +96,9 @@ section! { POOL, PoolSettings {
     old "process.priority" => priority: i32;
     /// Let workers dump core and be traced after they change user.
     old "process.dumpable" => dumpable: bool = "no";
-    /// Keep a fixed number of workers, keep some spare, or start them only for waiting requests. Required.
+    /// Keep a fixed number of workers, keep some spare, start them only for waiting requests, or let the pool size itself. Required.
     old "pm" => pm: PmMode;
-    /// Most workers, and so most requests served at once. Required.
+    /// Most workers, and so most requests served at once. Required, except in an auto pool, where it is a cap and 0 means 1024.
     old "pm.max_children" => max_children: i32 = "0";
     /// Workers that a dynamic pool starts with. 0 means midway between the two spare limits.
     old "pm.start_servers" => start_servers: i32 = "0";
@@ -108,7 +108,7 @@ section! { POOL, PoolSettings {
     old "pm.max_spare_servers" => max_spare: i32 = "0";
     /// Most spare workers that a dynamic pool starts at once.
     old "pm.max_spawn_rate" => max_spawn_rate: i32 = "32";
-    /// How long a worker of an ondemand pool may stay idle.
+    /// How long a worker of an ondemand or auto pool may stay idle.
     old "pm.process_idle_timeout" => idle_timeout: IdleTime = "10s";
     /// Replace a worker after this many requests. 0 means never.
     old "pm.max_requests" => max_requests: i32 = "0";
@@ -173,6 +173,8 @@ section! { POOL, PoolSettings {
     new "pm.drain_timeout" => drain_timeout: Time = "1h";
     /// Answer 503 to a request that has waited this long for a worker.
     new "pm.max_queue_time" => max_queue_time: TimeOrOff = "off";
+    /// Under overload, let the queue grow, or answer the oldest requests with 503. An auto pool sheds by default, and the others queue.
+    new "pm.overload" => overload: OverloadMode;
     /// Replace a worker whose private memory is above this after a request.
     new "pm.max_memory" => max_memory: SizeOrOff = "off";
     /// Free PHP and its caches when they have had no worker for this long.

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::ids::PoolId;
+use super::memory_shares::MemoryShares;
 use crate::sys::time::Moment;
 
 /// However many workers there are, they leave descriptors for so many connections.
@@ -45,6 +46,7 @@ pub struct Budget {
     pub process_max: Option<usize>,
     /// For all managers and their caches, in bytes.
     pub cache_memory: Option<u64>,
+    pub memory_shares: MemoryShares,
     pub open_logs: usize,
     pub descriptors: Tally,
     pub connections: Tally,

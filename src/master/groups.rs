@@ -16,6 +16,7 @@ use crate::status::GroupUse;
 use crate::sys::Context;
 use crate::sys::cgroup::{Cgroup, Delegation};
 use crate::sys::child::Process;
+use crate::sys::memory::Room;
 use crate::sys::time::Moment;
 
 /// How long moves are collected, so that a burst of forks needs few children.
@@ -133,7 +134,7 @@ impl Groups {
         }
         let Some(group) = self.obtain(&pool.name, now)? else { return Ok(None) };
         // One more fills the opcache.
-        let room = Quota::processes_for(old_workers.max(pool.pm.max_children) + 1);
+        let room = Quota::processes_for(old_workers.max(pool.pm.chosen_size().unwrap_or(1)) + 1);
         // A pool that forks without end would only take that too.
         let running = group.cgroup.number("pids.current").unwrap_or(0);
         let extra = if pool.quota.processes.is_some_and(|limit| running >= limit.max(room)) { 0 } else { room };
@@ -200,6 +201,12 @@ impl Groups {
     pub fn claim_oom_kill(&mut self, pool: &str) -> Option<u64> {
         let Group { cgroup, applied, oom_kills } = self.groups.get_mut(pool)?;
         applied.as_ref()?.memory.filter(|_| oom_kills.claim_one(Group::oom_count(cgroup)))
+    }
+
+    /// What is left of the pool's `limit.memory`.
+    pub fn memory_room(&self, pool: &str) -> Option<Room> {
+        let Group { cgroup, applied, .. } = self.groups.get(pool)?;
+        applied.as_ref()?.memory.and_then(|_| cgroup.memory_room())
     }
 
     pub fn is_sweep_due(&self, now: Moment) -> bool {

@@ -17,6 +17,7 @@ mod groups;
 mod host;
 mod ids;
 mod lifecycle;
+mod memory_shares;
 mod oom;
 mod output;
 mod poller;

@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use crate::log::line::clock::timestamp;
-use crate::status::{BUCKET_BOUNDS, ExitReason, Histogram, Overview, PoolSnapshot, STATUS_CLASSES};
+use crate::status::{BUCKET_BOUNDS, Constraint, ExitReason, Histogram, Overview, PoolSnapshot, STATUS_CLASSES};
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -71,7 +71,13 @@ impl Exposition<'_> {
             sample(&mut self.text, [INFO, labels, ",", &kind, ",", &mode, "}"], 1);
         }
         self.single("fpm_pool_wedged", "Whether the pool cannot serve.", |pool| Some(pool.wedged.is_some().into()));
-        self.single("fpm_workers_max", "The pool's pm.max_children.", |pool| Some(pool.max_children as u64));
+        self.single("fpm_workers_max", "The pool's pm.max_children, or the size that it allows itself.", |pool| {
+            Some(pool.max_children as u64)
+        });
+        let constraints = ("by", Constraint::ALL.map(Constraint::name));
+        self.split("fpm_workers_held", "Whether this keeps an auto pool from growing now.", constraints, |pool| {
+            (pool.mode == "auto").then(|| Constraint::ALL.map(|it| (pool.held_by == Some(it)).into()))
+        });
         self.split("fpm_workers", "Workers, by state.", ("state", ["busy", "idle"]), |pool| {
             Some([pool.active() as u64, pool.idle() as u64])
         });
@@ -105,6 +111,9 @@ impl Exposition<'_> {
     fn requests(&mut self) {
         self.single("fpm_queue_length", "Requests waiting for a worker.", |pool| Some(pool.queue as u64));
         self.single("fpm_requests_total", "Requests begun.", |pool| Some(pool.accepted));
+        self.single("fpm_shed_requests_total", "Requests that were turned away under overload.", |pool| {
+            Some(pool.shed_requests)
+        });
         self.single("fpm_slow_requests_total", "Requests that passed request_slowlog_timeout.", |pool| {
             Some(pool.slow_requests)
         });

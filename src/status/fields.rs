@@ -42,7 +42,7 @@ pub fn fields(pool: &PoolSnapshot) -> (Values, Vec<Values>) {
 pub(super) fn pool_fields(pool: &PoolSnapshot) -> Fields<'_> {
     let mut fields = vec![
         ("pool", text(&pool.name)),
-        ("process-manager", text(&pool.mode)),
+        ("process-manager", text(pool.classic_mode())),
         ("start-time", Datum::Time(pool.started)),
         ("start-since", seconds_between(pool.started, pool.taken)),
         ("accepted-conn", count(pool.accepted)),

@@ -103,7 +103,7 @@ impl Body<'_> {
     }
 
     fn open_metrics(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (pool, mode) = (Escape::Text.apply(&self.pool.name), Escape::Text.apply(&self.pool.mode));
+        let (pool, mode) = (Escape::Text.apply(&self.pool.name), Escape::Text.apply(self.pool.classic_mode()));
         let help = format!("Could pool {pool} using a {mode} PM on PHP-FPM be reached?").replace('\\', r"\\");
         writeln!(f, "# HELP phpfpm_up {help}\n# TYPE phpfpm_up gauge\nphpfpm_up 1")?;
         for (key, datum) in pool_fields(self.pool) {

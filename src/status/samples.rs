@@ -92,6 +92,8 @@ pub fn pool() -> PoolSnapshot {
         max_children_reached: 6,
         limit_reached: 8,
         slow_requests: 7,
+        shed_requests: 3,
+        held_by: None,
         memory_peak: None,
         cpu_time: Duration::from_millis(2500),
         group: None,

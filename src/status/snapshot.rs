@@ -66,7 +66,9 @@ pub struct PoolSnapshot {
     pub listen: Option<String>,
     pub started: SystemTime,
     pub taken: SystemTime,
+    /// For an `auto` pool without a cap, what it allows itself now.
     pub max_children: usize,
+    pub held_by: Option<Constraint>,
     /// Requests begun, not connections.
     pub accepted: u64,
     pub queue: usize,
@@ -81,6 +83,8 @@ pub struct PoolSnapshot {
     /// How often requests have begun to wait because of `pm.max_children`.
     pub limit_reached: u64,
     pub slow_requests: u64,
+    /// Those that `pm.overload = shed` has turned away.
+    pub shed_requests: u64,
     /// The highest peak of any request. `None` before PHP 8.4, whose php-fpm has no such field.
     pub memory_peak: Option<u64>,
     /// Of its workers and their subprocesses.
@@ -110,6 +114,11 @@ impl PoolSnapshot {
         self.workers.iter().filter(|worker| worker.stage != Stage::Idle && worker.draining).count()
     }
 
+    /// One that php-fpm's scrapers know.
+    pub fn classic_mode(&self) -> &str {
+        if self.mode == "auto" { "dynamic" } else { &self.mode }
+    }
+
     /// Draining workers have been replaced, so they take up no place.
     pub fn is_full(&self) -> bool {
         self.active() - self.draining() >= self.max_children
@@ -117,6 +126,26 @@ impl PoolSnapshot {
 
     pub fn private_memory(&self) -> u64 {
         self.workers.iter().map(|worker| worker.private_memory).fold(0, u64::saturating_add)
+    }
+}
+
+/// What keeps an `auto` pool from adding workers for the requests that wait.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Constraint {
+    Cpu,
+    Memory,
+    Cap,
+}
+
+impl Constraint {
+    pub const ALL: [Self; 3] = [Self::Cpu, Self::Memory, Self::Cap];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cpu => "cpu",
+            Self::Memory => "memory",
+            Self::Cap => "cap",
+        }
     }
 }
 

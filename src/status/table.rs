@@ -109,11 +109,12 @@ pub fn requests(overview: &Overview) -> String {
 }
 
 fn state(pool: &PoolSnapshot) -> String {
-    match &pool.wedged {
-        Some(reason) => format!("wedged: {reason}"),
-        None if pool.queue > 0 => "queueing".to_owned(),
-        None if pool.is_full() => "full".to_owned(),
-        None => "ok".to_owned(),
+    match (&pool.wedged, pool.held_by) {
+        (Some(reason), _) => format!("wedged: {reason}"),
+        (None, Some(constraint)) => format!("queueing, held by {}", constraint.name()),
+        _ if pool.queue > 0 => "queueing".to_owned(),
+        _ if pool.is_full() && pool.mode != "auto" => "full".to_owned(),
+        _ => "ok".to_owned(),
     }
 }
 

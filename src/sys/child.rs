@@ -1,10 +1,12 @@
 //! Signalling children and grandchildren, without the risk that a pid has passed to another process.
 
 use std::io;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use nix::unistd::{SysconfVar, sysconf};
 
 use super::group;
 
@@ -14,6 +16,22 @@ pub struct Process {
     pub pid: i32,
     /// `None` where it cannot be told from a later one with its pid.
     identity: Option<imp::Identity>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Usage {
+    /// Whether it is on a core, or waits for one.
+    pub is_runnable: bool,
+    pub private_bytes: u64,
+}
+
+/// How many threads of the whole machine are on a core or wait for one, beyond one for each core.
+pub fn runnable_beyond_cores() -> Option<i64> {
+    let text = std::fs::read_to_string("/proc/loadavg").ok()?;
+    let runnable: i64 = text.split([' ', '/']).nth(3)?.parse().ok()?;
+    static CORES: LazyLock<i64> =
+        LazyLock::new(|| sysconf(SysconfVar::_NPROCESSORS_ONLN).ok().flatten().map_or(1, i64::from));
+    Some(runnable - *CORES)
 }
 
 impl Process {
@@ -54,6 +72,11 @@ impl Process {
         self.identity.map_or(Duration::ZERO, imp::cpu_time_of_children)
     }
 
+    /// Together with a few of its descendants. One that cannot be looked at passes for blocked.
+    pub fn usage(&self) -> Usage {
+        self.identity.and_then(imp::usage).unwrap_or_default()
+    }
+
     pub fn signal(&self, signal: Signal) {
         self.if_alive(|send| send(signal));
     }
@@ -79,11 +102,15 @@ impl Process {
 
 #[cfg(target_os = "linux")]
 mod imp {
-    use std::io;
+    use std::fs::File;
+    use std::io::{self, Read};
     use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
     use std::time::Duration;
 
     use nix::sys::signal::Signal;
+
+    use super::Usage;
+    use crate::sys::memory::Gauge;
 
     /// The unit of /proc, whatever the kernel's own.
     const TICK_MILLIS: u64 = 10;
@@ -136,12 +163,31 @@ mod imp {
     }
 
     pub fn cpu_time_of_children(Identity { seen_as, .. }: Identity) -> Duration {
-        let children = std::fs::read_to_string(format!("/proc/{seen_as}/task/{seen_as}/children")).unwrap_or_default();
-        let stats = children.split_whitespace().take(MOST_CHILDREN).map(|pid| Stat::read(&format!("/proc/{pid}/stat")));
+        let stats = children_of(seen_as).into_iter().map(|pid| Stat::read(&format!("/proc/{pid}/stat")));
         stats.flatten().map(|stat| stat.cpu).sum()
     }
 
+    fn children_of(seen_as: i32) -> Vec<i32> {
+        let mut text = [0; 64];
+        let read = File::open(format!("/proc/{seen_as}/task/{seen_as}/children")).and_then(|mut it| it.read(&mut text));
+        let pids = text[..read.unwrap_or(0)].split(|&byte| byte == b' ').take(MOST_CHILDREN);
+        pids.filter_map(|pid| str::from_utf8(pid).ok()?.parse().ok()).collect()
+    }
+
+    pub fn usage(Identity { seen_as, started }: Identity) -> Option<Usage> {
+        let is_runnable = Stat::of_main_thread(seen_as).ok().filter(|stat| stat.started == started)?.is_runnable;
+        let (mut usage, mut family) = (Usage { is_runnable, private_bytes: 0 }, vec![seen_as]);
+        for index in 0..=MOST_CHILDREN {
+            let Some(&pid) = family.get(index) else { break };
+            usage.is_runnable |= index > 0 && Stat::of_main_thread(pid).is_ok_and(|stat| stat.is_runnable);
+            usage.private_bytes += Gauge::open(pid).ok().and_then(|gauge| gauge.read()).unwrap_or(0);
+            family.extend(children_of(pid));
+        }
+        Some(usage)
+    }
+
     struct Stat {
+        is_runnable: bool,
         parent: i32,
         started: u64,
         cpu: Duration,
@@ -161,6 +207,7 @@ mod imp {
             let number = |index: usize| fields.get(index).and_then(|field| field.parse::<u64>().ok()).ok_or_else(gone);
             let ticks: u64 = (11..15).map(number).sum::<io::Result<_>>()?;
             Ok(Self {
+                is_runnable: fields.first() == Some(&"R"),
                 parent: number(1)? as i32,
                 started: number(19)?,
                 cpu: Duration::from_millis(ticks * TICK_MILLIS),
@@ -198,6 +245,10 @@ mod imp {
     }
 
     pub fn cpu_time(identity: Identity) -> Option<std::time::Duration> {
+        match identity {}
+    }
+
+    pub fn usage(identity: Identity) -> Option<super::Usage> {
         match identity {}
     }
 

@@ -13,6 +13,7 @@ pub use std::sync::atomic::{AtomicU32, AtomicU64};
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
 
+use super::cgroup::Cgroup;
 use super::socket::SharedFd;
 
 /// A type that stays valid whatever another process writes over it.
@@ -202,8 +203,28 @@ pub fn oom_kills() -> Option<u64> {
     figure(&std::fs::read_to_string("/proc/vmstat").ok()?, "oom_kill")
 }
 
-/// The machine's memory in bytes, or the limit of this process's cgroup if that is less.
-pub fn total() -> Option<u64> {
-    let machine = figure(&std::fs::read_to_string("/proc/meminfo").ok()?, "MemTotal:")? << 10;
-    Some(super::cgroup::memory_limit().map_or(machine, |limit| limit.min(machine)))
+/// The memory of a machine or a cgroup, in bytes.
+#[derive(Clone, Copy)]
+pub struct Room {
+    pub available: u64,
+    pub total: u64,
+}
+
+impl Room {
+    /// The tightest of the machine's and these groups'.
+    pub fn within(groups: &[Cgroup]) -> Option<Self> {
+        let text = std::fs::read_to_string("/proc/meminfo").ok()?;
+        let machine =
+            Self { available: figure(&text, "MemAvailable:")? << 10, total: figure(&text, "MemTotal:")? << 10 };
+        let tighter = |one: Self, other: Self| Self {
+            available: one.available.min(other.available),
+            total: one.total.min(other.total),
+        };
+        Some(groups.iter().filter_map(Cgroup::memory_room).fold(machine, tighter))
+    }
+
+    /// What those may hold in all who have so much now. A tenth of the whole stays free, up to 1 GiB.
+    pub fn beside(self, held: u64) -> u64 {
+        held.saturating_add(self.available).saturating_sub((self.total / 10).min(1 << 30))
+    }
 }

@@ -18,7 +18,7 @@ const ENTER: &str = r#"
     exec setpriv --reuid=54321 --regid=54321 --clear-groups --bounding-set=-all --inh-caps=-all --no-new-privs \
         "/mnt/${2##*/}" -y /srv/php-fpm.conf"#;
 
-/// What `app.conf` sets.
+/// The cap that the test gives the pool, so that it can be full.
 const WORKERS: usize = 8;
 
 /// The file that the Deployment mounts into php-fpm.d.
@@ -37,6 +37,7 @@ fn write_configuration(scratch: &Scratch, address: &Address, monitor: u16) {
         ("docker.conf", include_str!("../../scripts/image/php/usr/local/etc/php-fpm.d/docker.conf")),
         ("zz-app.conf", include_str!("../../examples/container/app.conf")),
         ("zz-docker.conf", include_str!("../../scripts/image/php/usr/local/etc/php-fpm.d/zz-docker.conf")),
+        ("zzz-cap.conf", &format!("[www]\npm.max_children = {WORKERS}\npm.overload = queue")),
         ("zzz-pod.conf", &pod.replace("0.0.0.0:9253", &format!("127.0.0.1:{monitor}"))),
     ];
     for (name, text) in files {

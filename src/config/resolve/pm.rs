@@ -1,9 +1,14 @@
 //! The `pm.*` directives that size a pool.
 
+use std::time::Duration;
+
 use super::{Checker, positive, unless_zero};
-use crate::config::forms::PmMode;
+use crate::config::forms::{DispatchMode, OverloadMode, PmMode};
 use crate::config::schema::PoolSettings;
 use crate::config::{Mode, ProcessManager};
+
+/// The cap of an `auto` pool that is given none.
+const MOST_AUTO_WORKERS: usize = 1024;
 
 impl Checker<'_> {
     pub(super) fn process_manager(&mut self, settings: &mut PoolSettings) -> ProcessManager {
@@ -11,19 +16,21 @@ impl Checker<'_> {
             self.alert(settings.pm.origin, "the process manager is missing (static, dynamic or ondemand)");
         }
         let max_children = positive(settings.max_children.get());
-        if max_children.is_none() {
+        let is_auto = settings.pm.get() == PmMode::Auto;
+        if max_children.is_none() && !(is_auto && settings.max_children.get() == 0) {
             self.alert(settings.max_children.origin, "pm.max_children must be a positive value");
+        } else if max_children.is_none() && settings.dispatch_mode.get() == DispatchMode::Affinity {
+            let text = "dispatch.mode = affinity needs pm.max_children, since it spreads the keys over so many workers";
+            self.error(settings.dispatch_mode.origin, text);
         }
+        // Workers get half of the pool's processes, and what they start has the rest.
+        let for_limit = (settings.limit_processes.get().0 as usize).checked_sub(1).map(|count| (count / 4).max(1));
+        let fallback = if is_auto { for_limit.unwrap_or(usize::MAX).min(MOST_AUTO_WORKERS) } else { 1 };
         let mode = match settings.pm.get() {
             PmMode::Static => Mode::Static,
             PmMode::Dynamic => self.dynamic(settings, max_children).unwrap_or(Mode::Static),
-            PmMode::Ondemand => {
-                let idle_timeout = settings.idle_timeout.get().0;
-                if idle_timeout.is_zero() {
-                    self.alert(settings.idle_timeout.origin, "pm.process_idle_timeout(0s) must be greater than 0s");
-                }
-                Mode::Ondemand { idle_timeout }
-            }
+            PmMode::Ondemand => Mode::Ondemand { idle_timeout: self.idle_timeout(settings) },
+            PmMode::Auto => Mode::Auto { idle_timeout: self.idle_timeout(settings), has_cap: max_children.is_some() },
         };
         for (name, time) in [("pm.drain_timeout", &settings.drain_timeout), ("pm.wedged_after", &settings.wedged_after)]
         {
@@ -33,13 +40,22 @@ impl Checker<'_> {
         }
         ProcessManager {
             mode,
-            max_children: max_children.unwrap_or(1),
+            max_children: max_children.unwrap_or(fallback),
+            sheds: settings.overload.value.map_or(is_auto, |mode| mode == OverloadMode::Shed),
             max_requests: positive(settings.max_requests.get()).map(|count| count as u64),
             max_memory: Some(settings.max_memory.get().0).filter(|&bytes| bytes > 0),
             max_queue_time: unless_zero(settings.max_queue_time.get().0),
             drain_timeout: settings.drain_timeout.get().0,
             cache_idle_timeout: unless_zero(settings.cache_idle_timeout.get().0),
         }
+    }
+
+    fn idle_timeout(&mut self, settings: &PoolSettings) -> Duration {
+        let time = settings.idle_timeout.get().0;
+        if time.is_zero() {
+            self.alert(settings.idle_timeout.origin, "pm.process_idle_timeout(0s) must be greater than 0s");
+        }
+        time
     }
 
     fn dynamic(&mut self, settings: &mut PoolSettings, max_children: Option<usize>) -> Option<Mode> {

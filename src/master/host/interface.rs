@@ -16,7 +16,8 @@ use crate::master::poller::Poller;
 use crate::protocol::ToManager;
 use crate::protocol::handover::{JournalOwner, ToSuccessor};
 use crate::sys::cgroup::Cgroup;
-use crate::sys::child::Process;
+use crate::sys::child::{Process, Usage};
+use crate::sys::memory::Room;
 use crate::sys::process::Program;
 use crate::sys::signal::Signal;
 use crate::sys::socket::SharedFd;
@@ -29,8 +30,10 @@ pub trait Host {
     fn take_signals(&mut self) -> Vec<Signal>;
 
     fn cores(&self) -> usize;
-    /// In bytes: the machine's, or the cgroup's if that is less.
-    fn memory(&self) -> Option<u64>;
+    /// Whether the machine's cores would all be busy without the master and so many other threads.
+    fn is_busy_beside(&self, threads: usize) -> bool;
+    /// The machine's, or the cgroup's if that is less.
+    fn memory_room(&self) -> Option<Room>;
     /// How many processes the kernel has killed for memory since it booted.
     fn oom_kills(&self) -> u64;
     /// Applies the global limits and priority, and gives how many descriptors the master may have.
@@ -58,6 +61,7 @@ pub trait Host {
 
     /// Fails unless `pid` really is a child of `parent`.
     fn child_of(&self, parent: Process, pid: i32) -> io::Result<Process>;
+    fn inspect(&self, process: Process) -> Usage;
     fn signal(&mut self, process: Process, target: Target, signal: Signal);
     /// A child that has ended or stopped, if there is one.
     fn reap(&mut self) -> Option<(i32, ExitStatus)>;

@@ -54,6 +54,6 @@ impl ProcessLimits {
 }
 
 pub fn most_workers(pools: &[&Pool], config: &Config) -> usize {
-    let sum = pools.iter().map(|pool| pool.pm.max_children).fold(0, usize::saturating_add);
+    let sum = pools.iter().map(|pool| pool.pm.chosen_size().unwrap_or(1)).fold(0, usize::saturating_add);
     sum.min(config.global.process_max.unwrap_or(usize::MAX))
 }

@@ -1,5 +1,6 @@
 //! The real host.
 
+use std::cell::RefCell;
 use std::io::{self, PipeReader, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -20,8 +21,9 @@ use crate::master::poller::Poller;
 use crate::protocol::handover::{self, Handover, ToSuccessor};
 use crate::protocol::{Channel, ToManager};
 use crate::rights;
-use crate::sys::cgroup::Cgroup;
-use crate::sys::child::Process;
+use crate::sys::cgroup::{self, Cgroup};
+use crate::sys::child::{Process, Usage};
+use crate::sys::memory::Room;
 use crate::sys::process::{self, Program};
 use crate::sys::signal::{self, Signal};
 use crate::sys::time::Moment;
@@ -35,6 +37,9 @@ const MOST_DESCRIPTORS: u64 = 1 << 20;
 /// What systemd gives a service.
 const USUAL_HARD_LIMIT: u64 = 1 << 19;
 
+/// How often it looks which cgroups have a limit on memory.
+const LIMITS_INTERVAL: Duration = Duration::from_secs(1);
+
 pub struct System {
     invocation: Rc<Invocation>,
     launcher: Launcher,
@@ -45,6 +50,8 @@ pub struct System {
     applied: Option<(Limits, Option<i32>)>,
     /// Only before its loop has begun may the master wait.
     patient_until: Option<Moment>,
+    /// With the time at which they were found.
+    limited_groups: RefCell<Option<(Moment, Vec<Cgroup>)>>,
 }
 
 impl System {
@@ -56,7 +63,11 @@ impl System {
         launcher.name_this_process();
         let (interrupter, first_limits) = (Interrupter::default(), fd::limits());
         let patient_until = Some(Moment::now() + VACATE_TIME);
-        Ok((Self { invocation, launcher, signals, interrupter, first_limits, applied: None, patient_until }, bell))
+        let (applied, limited_groups) = Default::default();
+        Ok((
+            Self { invocation, launcher, signals, interrupter, first_limits, applied, patient_until, limited_groups },
+            bell,
+        ))
     }
 
     fn become_new_master(&self, program: &Program, old_master: i32, channel: OwnedFd, bequest: Bequest) -> ! {
@@ -117,8 +128,14 @@ impl Host for System {
         std::thread::available_parallelism().map_or(1, Into::into)
     }
 
-    fn memory(&self) -> Option<u64> {
-        sys::memory::total()
+    fn is_busy_beside(&self, threads: usize) -> bool {
+        sys::child::runnable_beyond_cores().is_some_and(|count| count > threads as i64)
+    }
+
+    fn memory_room(&self) -> Option<Room> {
+        let (mut limited, now) = (self.limited_groups.borrow_mut(), Moment::now());
+        limited.take_if(|(found, _)| now - *found >= LIMITS_INTERVAL);
+        Room::within(&limited.get_or_insert_with(|| (now, cgroup::with_memory_limits())).1)
     }
 
     fn oom_kills(&self) -> u64 {
@@ -220,6 +237,10 @@ impl Host for System {
 
     fn child_of(&self, parent: Process, pid: i32) -> io::Result<Process> {
         Process::child_of(parent.pid, pid)
+    }
+
+    fn inspect(&self, process: Process) -> Usage {
+        process.usage()
     }
 
     fn signal(&mut self, process: Process, target: Target, signal: Signal) {

@@ -295,7 +295,7 @@ impl Trial {
         in_force.listeners.take_ownership();
         (ctx.budget.process_max, fleet.emergency_restart) = (global.process_max, global.emergency_restart);
         ctx.budget.cache_memory = match global.cache_max_memory {
-            CacheLimit::QuarterOfMemory => ctx.host.memory().map(|bytes| bytes / 4),
+            CacheLimit::QuarterOfMemory => ctx.host.memory_room().map(|room| room.total / 4),
             CacheLimit::Bytes(bytes) => Some(bytes),
             CacheLimit::Off => None,
         };

@@ -13,14 +13,14 @@ use crate::log::line::{Origin, Stream};
 use crate::master::budget::Lease;
 use crate::master::ctx::Ctx;
 use crate::master::generation::Generation;
-use crate::master::host::Target;
+use crate::master::host::{Host, Target};
 use crate::master::ids::{Owner, Source};
 use crate::master::output::Output;
 use crate::master::poller::Watched;
 use crate::master::tenant::Tenant;
 use crate::protocol::scoreboard::Scoreboard;
 use crate::protocol::{Assignment, Duty, Order, Spawn, ToWorker, WorkerId};
-use crate::sys::child::Process;
+use crate::sys::child::{Process, Usage};
 use crate::sys::memory::Shared;
 use crate::sys::signal::Signal;
 use crate::sys::time::Moment;
@@ -44,6 +44,8 @@ pub struct Child {
     /// One for each of `STREAMS`, if they are captured.
     outputs: Vec<Output>,
     cpu_time: Cell<Duration>,
+    /// The least and the most private memory that it has been seen with.
+    memory_seen: Cell<Option<(u64, u64)>>,
     _lease: Option<Lease>,
 }
 
@@ -98,6 +100,7 @@ impl Child {
             outputs,
             is_refill,
             cpu_time: Cell::default(),
+            memory_seen: Cell::default(),
             _lease,
         })
     }
@@ -118,6 +121,23 @@ impl Child {
         let has_program = matches!(self.generation.config.kind, Kind::Fastcgi { .. });
         let of_program = if has_program { process.cpu_time_of_children() } else { Duration::ZERO };
         self.cpu_time.update(|earlier| earlier.max(own + of_program));
+    }
+
+    pub fn inspect(&self, host: &dyn Host) -> Usage {
+        let usage = self.process.map(|process| host.inspect(process)).unwrap_or_default();
+        let bytes = usage.private_bytes;
+        let (least, most) = self.memory_seen.get().unwrap_or((bytes, bytes));
+        self.memory_seen.set(Some((least.min(bytes), most.max(bytes))));
+        usage
+    }
+
+    pub fn least_memory(&self) -> u64 {
+        self.memory_seen.get().map_or(0, |(least, _)| least)
+    }
+
+    /// A script's own peak may have fallen between two inspections.
+    pub fn peak_memory(&self) -> u64 {
+        self.memory_seen.get().map_or(0, |(_, most)| most).max(self.scoreboard.peak_memory.load(Relaxed))
     }
 
     /// Nothing is read before the pid is known, since log lines name it.

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::connection::Input;
 use super::connections::Connections;
 use super::orders::Undelivered;
+use super::overload::{FAIR_WAIT, Overload};
 use super::queue::{Job, Queue, USUAL_BACKLOG, Waiting};
 use super::rules::Rules;
 use super::stats::Stats;
@@ -16,6 +17,7 @@ use crate::fastcgi::{BodyLength, Failure, Params};
 use crate::log::access::Outcome;
 use crate::master::ctx::{Ctx, earliest};
 use crate::master::event::Event;
+use crate::master::ids::ConnectionId;
 use crate::protocol::{Order, TaskErrorKind};
 use crate::status::ExitReason;
 use crate::sys::time::Moment;
@@ -110,6 +112,32 @@ impl Dispatcher<'_> {
         }
     }
 
+    /// Cuts a standing queue, and gives the next deadline.
+    pub fn shed_overload(&mut self, overload: &mut Overload) -> Option<Moment> {
+        let (now, running) = (self.ctx.now, self.workers.iter().filter(|worker| worker.is_active()).count());
+        overload.observe(self.queue.front().map(|oldest| oldest.since), self.queue.len() + running, now);
+        let mut index = self.queue.partition_point(|waiting| waiting.is_spared);
+        loop {
+            let present = self.queue.len() + running;
+            let Waiting { job: job @ Job::Request(id), since, .. } = self.queue.get(index)? else { return None };
+            let has_left = now - *since >= FAIR_WAIT && has_client_left(*id, self.connections);
+            if !has_left && !overload.cuts(*since, present, now) {
+                return overload.deadline(*since, now);
+            } else if has_left && !is_abandoned(job, self.connections) {
+                self.queue[index].is_spared = true;
+                index += 1;
+                continue;
+            } else if has_left {
+                overload.note_departure();
+            }
+            let text = "is overloaded, and answers the requests that have waited longest with 503 (pm.overload = shed)";
+            self.rules.generation.complain(Level::Warning, text, self.ctx);
+            let oldest = self.queue.remove(index)?;
+            self.stats.shed_requests += 1;
+            self.turn_away(oldest, "was shed");
+        }
+    }
+
     /// Skips the requests whose own worker is busy.
     fn next_takeable(&self, from: usize) -> usize {
         let free: Vec<_> = self.workers.free().map(|worker| worker.position).collect();
@@ -200,6 +228,10 @@ fn order_for(Waiting { job, since, .. }: &Waiting, connections: &Connections) ->
         }
         Job::Task(task) => Order::Task { payload: task.input.payload.pack()?, since: *since },
     })
+}
+
+fn has_client_left(id: ConnectionId, connections: &Connections) -> bool {
+    connections.get(id).is_some_and(|connection| socket::is_shut_down(&connection.fd))
 }
 
 /// Whether it only asks for something, and its client has left.

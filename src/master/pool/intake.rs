@@ -183,6 +183,11 @@ impl Intake {
         has_found
     }
 
+    /// Whether requests were waiting in the kernel at the last look, where they are left to the workers.
+    pub fn has_seen_crowd(&self) -> bool {
+        self.taker != Taker::Master && self.pace.has_seen_crowd()
+    }
+
     /// Whether requests wait in the kernel.
     pub fn has_unseen(&self, connections: &Connections) -> bool {
         connections.direct.as_ref().is_some_and(|direct| fd::is_readable(&direct.set))
@@ -201,7 +206,14 @@ impl Intake {
     }
 
     /// Looks at how the workers are doing, if that is due, and steps in if they need it.
-    pub fn attend(&mut self, workers: &Workers, connections: &mut Connections, rules: &Rules, ctx: &mut Ctx) {
+    pub fn attend(
+        &mut self,
+        can_grow: bool,
+        workers: &Workers,
+        connections: &mut Connections,
+        rules: &Rules,
+        ctx: &mut Ctx,
+    ) {
         if matches!(self.taker, Taker::HandingBack { overtakes } if overtakes > connections.len().max(FEWEST_OVERTAKES))
         {
             self.taker = Taker::HandingBack { overtakes: 0 };
@@ -222,7 +234,7 @@ impl Intake {
             has_backlog: !is_master_taking && self.listener(Port::Requests).is_some_and(|it| it.has_waiting()),
             kept: direct.occupied(),
             accepts: direct.table.accepts.load(Relaxed),
-            can_grow: staff.current < pm.max_children,
+            can_grow: can_grow && staff.current < pm.max_children,
             cores: ctx.budget.cores_for_one(),
             wait_per_request: pm.max_queue_time.map(|limit| limit / most_waiting),
         };
@@ -267,7 +279,7 @@ impl Intake {
     /// Decides who takes requests from now on, sets what the master waits for, and gives the next deadline.
     pub fn settle(
         &mut self,
-        has_queue: bool,
+        needs_master: bool,
         workers: &mut Workers,
         connections: &Connections,
         rules: &Rules,
@@ -281,7 +293,7 @@ impl Intake {
         let may_open = rules.closing.is_none() && rules.generation.is_direct && workers.all_go_direct();
         self.taker = match self.taker {
             _ if !may_open => Taker::Master,
-            _ if !has_queue => Taker::Workers,
+            _ if !needs_master => Taker::Workers,
             _ if !self.pace.is_left_alone() => Taker::Master,
             Taker::HandingBack { overtakes } => Taker::HandingBack { overtakes },
             Taker::Workers | Taker::Master => Taker::HandingBack { overtakes: 0 },

@@ -98,7 +98,8 @@ impl Life {
             (Booting { .. } | Booted, Event::Drain(_)) | (_, Event::Kill) => (killed, Some(Action::Kill)),
             (Serving, Event::Drain(patience)) => (Draining { until: now + patience }, None),
             // Asking again must not move a deadline back.
-            (Draining { .. } | Exiting { .. }, Event::Drain(_)) => return None,
+            (Draining { until }, Event::Drain(patience)) => (Draining { until: until.min(now + patience) }, None),
+            (Exiting { .. }, Event::Drain(_)) => return None,
             (Exiting { until }, Event::Leave(patience)) => (Exiting { until: until.min(now + patience) }, None),
             (_, Event::Leave(patience)) => (Exiting { until: now + patience }, None),
 

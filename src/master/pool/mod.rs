@@ -12,6 +12,7 @@ mod dispatch;
 mod intake;
 mod life;
 mod orders;
+mod overload;
 mod pace;
 mod queue;
 mod recent;
@@ -19,6 +20,8 @@ mod rescue;
 mod rules;
 mod scaler;
 mod scaling;
+mod sizer;
+mod sizing;
 mod stats;
 mod timeouts;
 mod trace;
@@ -36,10 +39,12 @@ use self::connections::Connections;
 use self::direct::Direct;
 use self::dispatch::Dispatcher;
 use self::intake::Intake;
+use self::overload::Overload;
 use self::queue::{Job, Queue, Waiting};
 use self::rules::Rules;
 pub use self::rules::{Cause, Closing};
 use self::scaler::Scaler;
+use self::sizer::Sizer;
 pub use self::stats::Detail;
 use self::stats::Stats;
 pub use self::worker::Worker;
@@ -52,12 +57,12 @@ use super::host::listener::{Listener, Terms};
 use super::ids::{ClientId, ConnectionId, Owner, PoolId, PoolToken, Port, Source, TenantId};
 use super::tasks::Task;
 use super::tenant::Tenant;
-use crate::config::{self, Dispatch, Kind, Level};
+use crate::config::{self, Dispatch, Kind, Level, Mode};
 use crate::fastcgi::{Failure, Params};
 use crate::log::access::Outcome;
 use crate::protocol::slot_table::Slot;
 use crate::protocol::{Adoption, Attachment, DirectPath, Disposition, Order, WorkerId};
-use crate::status::{ExitReason, PoolSnapshot, Route};
+use crate::status::{Constraint, ExitReason, PoolSnapshot, Route};
 use crate::sys::child::Process;
 use crate::sys::socket::{self, SharedFd};
 use crate::sys::time::Moment;
@@ -74,6 +79,8 @@ pub struct Pool {
     queue: Queue,
     workers: Workers,
     scaler: Scaler,
+    sizer: Sizer,
+    overload: Overload,
     stats: Stats,
     /// Requests for a status page or a ping that the master is about to answer.
     page_requests: Vec<(ConnectionId, Route, Params)>,
@@ -93,6 +100,8 @@ impl Pool {
             queue: Queue::new(),
             workers: Workers::new(namesakes),
             scaler: Scaler::new(id),
+            sizer: Sizer::default(),
+            overload: Overload::default(),
             stats: Stats::new(ctx.now),
             page_requests: Vec::new(),
             next_review: ctx.now,
@@ -180,28 +189,59 @@ impl Pool {
         self.connections.keep_deadlines(&self.rules, ctx);
         self.police_workers(ctx);
         self.dispatcher(ctx).revoke_late_jobs();
-        self.intake.attend(&self.workers, &mut self.connections, &self.rules, ctx);
+        let has_surplus = self.sizer.trim(&mut self.workers, &self.rules, ctx);
+        let can_grow = self.sizer.constraint(&self.rules, ctx.now).is_none();
+        self.intake.attend(can_grow, &self.workers, &mut self.connections, &self.rules, ctx);
         let for_review = self.review_connections(ctx);
         self.admit_arrivals(ctx);
         self.answer_pages(ctx);
         self.wind_down(ctx);
+        let for_overload = self.shed_overload(ctx);
         let for_queue = self.dispatcher(ctx).dispatch();
-        self.stats.note_load(&self.workers, &self.queue, &self.rules, ctx.now);
+        let is_pressed = !self.queue.is_empty() || self.intake.has_seen_crowd();
+        let for_size = self.sizer.attend(is_pressed, &self.workers, &self.queue, &self.rules, ctx);
+        self.note_load(ctx.now);
         self.scaler.make_way_for_opcache(&mut self.workers, &self.rules, ctx);
-        let for_forks = self.scaler.scale(&mut self.workers, &self.queue, tenant, &self.rules, ctx);
+        let limit = self.sizer.limit(&self.rules);
+        let for_forks = self.scaler.scale(&mut self.workers, &self.queue, limit, tenant, &self.rules, ctx);
         if self.scaler.take_repeated_failure() && !self.workers().any(Worker::is_serving) {
             self.dispatcher(ctx).turn_all_away("found no worker that could start");
         }
-        let has_queue = !self.queue.is_empty();
-        let for_intake = self.intake.settle(has_queue, &mut self.workers, &self.connections, &self.rules, ctx);
+        // A worker on the ready set would never be seen free.
+        let needs_master = !self.queue.is_empty() || has_surplus;
+        let for_intake = self.intake.settle(needs_master, &mut self.workers, &self.connections, &self.rules, ctx);
         let for_workers = earliest(self.workers().map(|worker| worker.deadline(ctx.now)));
-        earliest([for_review, for_queue, for_forks, for_intake, for_workers, self.connections.deadline(ctx.now)])
+        let for_connections = self.connections.deadline(ctx.now);
+        earliest([for_review, for_overload, for_queue, for_size, for_forks, for_intake, for_workers, for_connections])
+    }
+
+    /// Requests that wait for a fork or a boot are no overload.
+    fn shed_overload(&mut self, ctx: &mut Ctx) -> Option<Moment> {
+        if !self.config().pm.sheds {
+            return None;
+        }
+        let is_at_size = self.sizer.constraint(&self.rules, ctx.now).is_some()
+            || self.workers.census().total >= self.config().pm.max_children;
+        let is_growing = !is_at_size && self.workers().any(|worker| worker.life().is_starting());
+        if self.queue.is_empty() || is_growing || !self.workers().any(Worker::is_serving) {
+            self.overload = Overload::default();
+            return None;
+        }
+        let Self { queue, workers, connections, stats, rules, overload, .. } = self;
+        Dispatcher { queue, workers, connections, stats, rules, ctx }.shed_overload(overload)
+    }
+
+    fn note_load(&mut self, now: Moment) {
+        let is_short_of_memory = self.sizer.constraint(&self.rules, now) == Some(Constraint::Memory);
+        let limit = if is_short_of_memory { 0 } else { self.config().pm.max_children };
+        self.stats.note_load(&self.workers, &self.queue, limit, now);
     }
 
     /// The once-a-second round.
     pub fn maintain(&mut self, ctx: &mut Ctx) {
         self.stats.note_round(&self.workers, ctx.now);
         if self.is_open() {
+            self.sizer.maintain(&self.workers, &self.queue, &self.rules, ctx);
             self.scaler.maintain(&mut self.workers, self.queue.len(), &self.rules, ctx);
         }
     }
@@ -306,9 +346,10 @@ impl Pool {
             self.intake.gather(&mut self.connections, &self.rules, ctx);
         }
         self.admit_arrivals(ctx);
-        self.stats.note_load(&self.workers, &self.queue, &self.rules, ctx.now);
+        self.note_load(ctx.now);
         let snapshot = self.stats.snapshot(self.generation(), &self.workers, detail, ctx.now);
         let group = (detail == Detail::Full).then(|| ctx.groups.usage(&self.config().name)).flatten();
+        let pm = &self.config().pm;
         PoolSnapshot {
             // The group also has what the workers have left running, but not what they did before it was made.
             cpu_time: snapshot.cpu_time.max(Duration::from_micros(group.map_or(0, |group| group.cpu_micros))),
@@ -319,7 +360,12 @@ impl Pool {
                 _ => self.queue.len() + ctx.budget.room_for_pool(self.connections.len()),
             },
             queue_wait: self.queue.front().map_or(Duration::ZERO, |oldest| ctx.now - oldest.since),
-            max_children_reached: self.scaler.times_full,
+            max_children: pm.chosen_size().unwrap_or(self.workers.census().total.max(self.sizer.size())),
+            max_children_reached: match pm.mode {
+                Mode::Auto { .. } => snapshot.limit_reached,
+                _ => self.scaler.times_full,
+            },
+            held_by: self.sizer.constraint(&self.rules, ctx.now),
             wedged: self.why_wedged(ctx.now),
             ..snapshot
         }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::sizing::to_fill;
 use crate::protocol::scoreboard::Work;
 use crate::sys::time::Moment;
 
@@ -99,6 +100,11 @@ impl Pace {
         self.is_light && !self.needs_queue
     }
 
+    /// Whether the last look found requests in the kernel, and no worker for them.
+    pub fn has_seen_crowd(&self) -> bool {
+        (self.last.is_set_ready || self.last.has_backlog) && self.last.staff.idle == 0
+    }
+
     /// An arrival that comes too soon for a look turns the master to periodic looks.
     pub fn is_due(&mut self, has_arrival: bool, now: Moment) -> bool {
         let soonest = self.last_moment + if self.is_relaxed { RELAXED_INTERVAL } else { LOOK_INTERVAL };
@@ -117,7 +123,7 @@ impl Pace {
         self.needs_queue = look.wait_per_request.is_some_and(|allowed| allowed / 2 < cost);
 
         // Requests that block for part of their time need more workers to keep a core busy.
-        let for_cores = (look.cores as f64 * cost.div_duration_f64(cpu).max(1.0)).round() as usize;
+        let for_cores = to_fill(look.cores, look.cores as f64 * (cost.div_duration_f64(cpu) - 1.0).max(0.0));
         let wanted = if self.is_light { for_cores } else { staff.awake + RECALL };
         let (to_standby, recall) = (staff.awake.saturating_sub(wanted), wanted.saturating_sub(staff.awake));
         let recall = recall.min(staff.on_standby);
@@ -270,7 +276,7 @@ mod tests {
     #[test]
     fn a_light_pool_keeps_as_many_workers_awake_as_fill_its_cores() {
         let loads = [(200, 10, 10), (25, 140, 140), (30, 200, 100), (7, 10, 10), (9, 900, 900), (30, 200, 20)];
-        assert_eq!(loads.map(|(count, cost, cpu)| Scene::new().after(count, cost, cpu).to_standby), [6, 6, 4, 0, 0, 0]);
+        assert_eq!(loads.map(|(count, cost, cpu)| Scene::new().after(count, cost, cpu).to_standby), [6, 6, 3, 0, 0, 0]);
     }
 
     #[test]

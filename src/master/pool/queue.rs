@@ -24,13 +24,15 @@ pub struct Waiting {
     pub position: Option<usize>,
     /// It is for a status page or a ping, which never waits in the queue.
     pub is_page: bool,
+    /// Shedding has passed it over, since its client has left it to run.
+    pub is_spared: bool,
     /// How often it has been taken back from a worker that did not pick it up.
     pub revocations: u32,
 }
 
 impl Waiting {
     pub fn new(job: Job, since: Moment) -> Self {
-        Self { job, since, position: None, is_page: false, revocations: 0 }
+        Self { job, since, position: None, is_page: false, is_spared: false, revocations: 0 }
     }
 }
 

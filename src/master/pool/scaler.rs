@@ -157,11 +157,12 @@ impl Scaler {
         }
     }
 
-    /// Starts the workers that are wanted and allowed, and says when to try again if some must wait.
+    /// Starts the workers that are wanted and allowed, up to `limit` in all, and says when to try again if some must wait.
     pub fn scale(
         &mut self,
         workers: &mut Workers,
         queue: &Queue,
+        limit: usize,
         tenant: &mut Tenant,
         rules: &Rules,
         ctx: &mut Ctx,
@@ -173,7 +174,7 @@ impl Scaler {
             return None;
         }
         self.warn_if_full(census, rules, ctx);
-        let mut positions = wanted_positions(workers, queue, census, rules);
+        let mut positions = wanted_positions(workers, queue, census, limit, rules);
         positions.truncate(if is_unproven { 1 } else { MOST_AT_ONCE });
         let is_held_back = self.keep_room_for_old(&mut positions, workers, rules, ctx);
         let retry = self.keep_to_budget(&mut positions, census, rules, ctx);
@@ -267,7 +268,7 @@ impl Scaler {
 
     fn warn_if_full(&mut self, census: Census, rules: &Rules, ctx: &mut Ctx) {
         let (limit, name) = match rules.config().pm.mode {
-            Mode::Static => return,
+            Mode::Static | Mode::Auto { .. } => return,
             Mode::Dynamic { .. } => (rules.config().pm.max_children, "pm.max_children"),
             Mode::Ondemand { .. } => (rules.config().pm.max_children, "max_children"),
         };
@@ -292,7 +293,7 @@ pub fn retire_one_outdated(workers: &mut Workers, rules: &Rules, ctx: &mut Ctx) 
 }
 
 /// The positions to start workers in, most wanted first.
-fn wanted_positions(workers: &Workers, queue: &Queue, mut census: Census, rules: &Rules) -> Vec<usize> {
+fn wanted_positions(workers: &Workers, queue: &Queue, mut census: Census, limit: usize, rules: &Rules) -> Vec<usize> {
     let config = rules.config();
     if census.total >= config.pm.max_children || rules.is_terminating() {
         return Vec::new();
@@ -302,7 +303,7 @@ fn wanted_positions(workers: &Workers, queue: &Queue, mut census: Census, rules:
         Dispatch::Idle | Dispatch::RoundRobin => Vec::new(),
     };
     census.waiting -= keyed.len();
-    let count = scaling::to_start(&config.pm, census, rules.closing.is_some()).min(MOST_AT_ONCE);
+    let count = scaling::to_start(config.pm.mode, limit, census, rules.closing.is_some()).min(MOST_AT_ONCE);
     if count == 0 && keyed.is_empty() {
         return Vec::new();
     }

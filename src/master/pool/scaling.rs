@@ -8,6 +8,11 @@ use crate::sys::time::Moment;
 /// A dynamic pool's worker is surplus only after this long, so that a pause between requests costs no fork.
 const SURPLUS_AFTER: Duration = Duration::from_secs(1);
 
+/// An auto pool keeps so many however quiet it is, if they fit.
+pub const FEWEST_AUTO: usize = 2;
+/// Its workers' places, as far as staggering goes.
+const USUAL_AUTO_SIZE: usize = 8;
+
 #[derive(Clone, Copy, Default)]
 pub struct Census {
     /// The workers that count against `pm.max_children`.
@@ -26,16 +31,16 @@ impl Census {
     }
 }
 
-pub fn to_start(pm: &ProcessManager, census: Census, closing: bool) -> usize {
-    let wanted = match pm.mode {
+pub fn to_start(mode: Mode, limit: usize, census: Census, closing: bool) -> usize {
+    let wanted = match mode {
         _ if closing => census.unprovided(),
         Mode::Static => usize::MAX,
         Mode::Dynamic { max_spawn_rate, .. } => {
             census.owed.max(census.unprovided().min(max_spawn_rate.saturating_sub(census.booting)))
         }
-        Mode::Ondemand { .. } => census.owed.max(census.unprovided()),
+        Mode::Ondemand { .. } | Mode::Auto { .. } => census.owed.max(census.unprovided()),
     };
-    wanted.min(pm.max_children.saturating_sub(census.total))
+    wanted.min(limit.saturating_sub(census.total))
 }
 
 /// How many workers a new generation starts with, when the old one has `serving`.
@@ -44,12 +49,18 @@ pub fn initial(pm: &ProcessManager, serving: usize) -> usize {
         Mode::Static => pm.max_children,
         Mode::Dynamic { start, .. } => start.max(serving).min(pm.max_children),
         Mode::Ondemand { .. } => 0,
+        Mode::Auto { .. } => FEWEST_AUTO.max(serving).min(pm.max_children),
     }
 }
 
 pub fn missing_spares(mode: Mode, census: Census) -> usize {
-    let Mode::Dynamic { min_spare, max_spawn_rate, .. } = mode else { return 0 };
-    (min_spare + census.waiting).saturating_sub(census.idle + census.booting).min(max_spawn_rate)
+    match mode {
+        Mode::Dynamic { min_spare, max_spawn_rate, .. } => {
+            (min_spare + census.waiting).saturating_sub(census.idle + census.booting).min(max_spawn_rate)
+        }
+        Mode::Auto { .. } => FEWEST_AUTO.saturating_sub(census.total),
+        Mode::Static | Mode::Ondemand { .. } => 0,
+    }
 }
 
 /// How many of the idle workers should go, given when each became idle, oldest first.
@@ -62,13 +73,14 @@ pub fn to_retire(mode: Mode, idle_since: &[Moment], now: Moment) -> usize {
             idle_since.len().saturating_sub(max_spare).div_ceil(2).min(idle_for(SURPLUS_AFTER))
         }
         Mode::Ondemand { idle_timeout } => idle_for(idle_timeout),
+        Mode::Auto { idle_timeout, .. } => idle_for(idle_timeout).min(idle_since.len().saturating_sub(FEWEST_AUTO)),
     }
 }
 
 /// A worker's own `pm.max_requests`: up to a tenth lower, so that workers that started together do not end together.
 pub fn request_limit(pm: &ProcessManager, position: usize) -> Option<u64> {
-    pm.max_requests
-        .map(|limit| limit - (limit / 10).saturating_mul((position % pm.max_children) as u64) / pm.max_children as u64)
+    let size = pm.chosen_size().unwrap_or(USUAL_AUTO_SIZE);
+    pm.max_requests.map(|limit| limit - (limit / 10).saturating_mul((position % size) as u64) / size as u64)
 }
 
 #[cfg(test)]
@@ -86,6 +98,7 @@ mod tests {
             max_requests: Some(1000),
             max_memory,
             max_queue_time,
+            sheds: false,
             drain_timeout,
             cache_idle_timeout,
         }
@@ -101,17 +114,17 @@ mod tests {
 
     #[test]
     fn a_static_pool_is_kept_full_until_it_closes() {
-        assert_eq!(to_start(&pm(Mode::Static), census(17, 0, 0), false), 3);
-        assert_eq!(to_start(&pm(Mode::Static), census(17, 0, 0), true), 0);
-        assert_eq!(to_start(&pm(Mode::Static), census(0, 0, 1), true), 1);
+        assert_eq!(to_start(Mode::Static, 20, census(17, 0, 0), false), 3);
+        assert_eq!(to_start(Mode::Static, 20, census(17, 0, 0), true), 0);
+        assert_eq!(to_start(Mode::Static, 20, census(0, 0, 1), true), 1);
     }
 
     #[test]
     fn each_waiting_request_gets_one_fork_within_the_limits() {
-        assert_eq!(to_start(&pm(ONDEMAND), census(5, 2, 6), false), 4);
-        assert_eq!(to_start(&pm(ONDEMAND), census(5, 0, 99), false), 15);
-        assert_eq!(to_start(&pm(DYNAMIC), census(5, 3, 99), false), 5);
-        assert_eq!(to_start(&pm(DYNAMIC), census(20, 0, 99), false), 0);
+        assert_eq!(to_start(ONDEMAND, 20, census(5, 2, 6), false), 4);
+        assert_eq!(to_start(ONDEMAND, 20, census(5, 0, 99), false), 15);
+        assert_eq!(to_start(DYNAMIC, 20, census(5, 3, 99), false), 5);
+        assert_eq!(to_start(DYNAMIC, 20, census(20, 0, 99), false), 0);
     }
 
     #[test]

@@ -5,7 +5,6 @@ use std::time::{Duration, SystemTime};
 
 use super::queue::Queue;
 use super::recent::{Counts, Window};
-use super::rules::Rules;
 use super::worker::Worker;
 use super::workers::Workers;
 use crate::fastcgi::Params;
@@ -25,6 +24,7 @@ const NOTABLE_WAIT: Duration = Duration::from_millis(250);
 /// What the scoreboards of the living workers do not hold.
 pub struct Stats {
     pub slow_requests: u64,
+    pub shed_requests: u64,
     /// Of the workers that have gone.
     cpu_time: Duration,
     /// It is worked out once, since readers take a change in it for a restart.
@@ -55,6 +55,7 @@ impl Stats {
     pub fn new(now: Moment) -> Self {
         Self {
             slow_requests: 0,
+            shed_requests: 0,
             cpu_time: Duration::ZERO,
             started: now.wall_time(),
             accepted: 0,
@@ -94,7 +95,7 @@ impl Stats {
         }
     }
 
-    pub fn note_load(&mut self, workers: &Workers, queue: &Queue, rules: &Rules, now: Moment) {
+    pub fn note_load(&mut self, workers: &Workers, queue: &Queue, most_workers: usize, now: Moment) {
         let active = workers.iter().filter(|worker| worker.is_active()).count();
         self.max_queue = self.max_queue.max(queue.len());
         self.max_active = self.max_active.max(active);
@@ -110,7 +111,7 @@ impl Stats {
         } else if !self.is_at_limit {
             let census = workers.census();
             let is_unprovided = census.idle == 0 && queue.len() > census.booting;
-            self.is_at_limit = is_unprovided && census.total >= rules.config().pm.max_children;
+            self.is_at_limit = is_unprovided && census.total >= most_workers;
             self.limit_reached += u64::from(self.is_at_limit);
         }
     }
@@ -184,6 +185,8 @@ impl Stats {
             max_children_reached: 0,
             limit_reached: self.limit_reached,
             slow_requests: self.slow_requests,
+            shed_requests: self.shed_requests,
+            held_by: None,
             memory_peak: (generation.runtime.facts.borrow().version_id >= MEMORY_PEAK_SINCE).then_some(peak_memory),
             cpu_time,
             group: None,

@@ -75,6 +75,12 @@ impl Workers {
         Some(worker)
     }
 
+    /// How many requests they have finished. The count wraps.
+    pub fn finished(&self) -> u64 {
+        let of_one = |it: &Worker| it.requests().wrapping_sub(it.child.scoreboard.running().is_some().into());
+        self.iter().map(of_one).fold(self.departed_work.requests, u64::wrapping_add)
+    }
+
     pub fn free(&self) -> impl Iterator<Item = &Worker> {
         self.iter().filter(|worker| worker.is_free())
     }

@@ -1,6 +1,7 @@
 //! A pretend web server's connection.
 
 use std::io::Write;
+use std::net::Shutdown;
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -89,8 +90,11 @@ impl Client {
         self.habits.requests == 0 && matches!(self.state, State::Thinking { .. })
     }
 
+    /// Closing alone takes effect only once nothing on the machine has a hold on the socket, which takes real time.
     pub fn hang_up(&mut self) {
-        self.connection = None;
+        if let Some(connection) = self.connection.take() {
+            socket::shutdown(connection, Shutdown::Both);
+        }
     }
 
     fn think(&mut self, now: Moment, rng: &mut Rng) -> Step {
@@ -150,7 +154,8 @@ impl Client {
             self.connection = address.is_some_and(|address| connection.connect(address).is_ok()).then_some(connection);
         }
         let Some(mut connection) = self.connection.as_ref() else { return self.think(machine.now, rng) };
-        let script = if self.habits.is_plain { Script::Runs(Duration::from_micros(10)) } else { random_script(rng) };
+        let script =
+            if self.habits.is_plain { rng.choice(&self.habits.scripts).copied().unwrap() } else { random_script(rng) };
         let number = ledger.add(&self.habits.pool, script);
         let (mut rest, mut until) = (encode(number, script, self.habits.keeps), machine.now);
         if !self.habits.is_plain && rng.u32(..5) == 0 {

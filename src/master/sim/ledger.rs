@@ -12,6 +12,12 @@ const MOST_OVERTAKES: usize = 200;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Script {
     Runs(Duration),
+    /// It computes, sharing the cores with others, and then waits. All the while it holds so many bytes.
+    Works {
+        cpu: Duration,
+        wait: Duration,
+        bytes: u64,
+    },
     Crashes,
     Hangs,
     SubmitsTask,

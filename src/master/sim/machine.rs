@@ -20,12 +20,15 @@ use crate::master::poller::Poller;
 use crate::protocol::handover::{ToPredecessor, ToSuccessor};
 use crate::protocol::{ManagerLink, ToManager};
 use crate::sys::cgroup::Cgroup;
-use crate::sys::child::Process;
+use crate::sys::child::{Process, Usage};
+use crate::sys::memory::Room;
 use crate::sys::process::Program;
 use crate::sys::signal::Signal;
 use crate::sys::time::Moment;
 
 pub const MASTER_PID: i32 = 1;
+pub const CORES: usize = 2;
+pub const MEMORY: u64 = 1 << 30;
 
 pub enum Call {
     StartTemplate(i32, ManagerLink),
@@ -43,6 +46,8 @@ pub struct Machine {
     pub had_events: bool,
     /// Where each address really is.
     pub sockets: HashMap<Address, SockAddr>,
+    /// Of each worker, by its pid.
+    pub usage: HashMap<i32, Usage>,
     /// The living, and those that wait to be collected.
     parents: BTreeMap<i32, i32>,
     zombies: VecDeque<(i32, ExitStatus)>,
@@ -88,10 +93,20 @@ pub struct PretendHost {
 impl PretendHost {
     pub fn new(descriptor_limit: usize) -> Self {
         let (bell, ringer) = UnixStream::pair().unwrap();
-        let (calls, had_events, sockets, parents, zombies, signals) = Default::default();
+        let (calls, had_events, sockets, usage, parents, zombies, signals) = Default::default();
         let now = Moment(0) + Duration::from_secs(1000);
-        let machine =
-            Machine { now, calls, had_events, sockets, parents, zombies, last_pid: MASTER_PID, signals, bell: ringer };
+        let machine = Machine {
+            now,
+            calls,
+            had_events,
+            sockets,
+            usage,
+            parents,
+            zombies,
+            last_pid: MASTER_PID,
+            signals,
+            bell: ringer,
+        };
         Self {
             machine: Rc::new(machine.into()),
             reserved_fd: crate::sys::fd::null().unwrap().into(),
@@ -125,11 +140,16 @@ impl Host for PretendHost {
     }
 
     fn cores(&self) -> usize {
-        2
+        CORES
     }
 
-    fn memory(&self) -> Option<u64> {
-        Some(1 << 30)
+    fn is_busy_beside(&self, _: usize) -> bool {
+        false
+    }
+
+    fn memory_room(&self) -> Option<Room> {
+        let held: u64 = self.machine.borrow().usage.values().map(|usage| usage.private_bytes).sum();
+        Some(Room { available: MEMORY.saturating_sub(held), total: MEMORY })
     }
 
     fn oom_kills(&self) -> u64 {
@@ -182,6 +202,10 @@ impl Host for PretendHost {
     fn child_of(&self, parent: Process, pid: i32) -> io::Result<Process> {
         let is_child = self.machine.borrow().parents.get(&pid) == Some(&parent.pid);
         if is_child { Ok(Process::own_child(pid)) } else { Err(nix::Error::ESRCH.into()) }
+    }
+
+    fn inspect(&self, process: Process) -> Usage {
+        self.machine.borrow().usage.get(&process.pid).copied().unwrap_or_default()
     }
 
     fn signal(&mut self, process: Process, _: Target, signal: Signal) {

@@ -8,6 +8,7 @@ mod ledger;
 mod machine;
 mod manager;
 mod plan;
+mod sizing;
 mod successor;
 mod template;
 mod worker;

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 
+use super::ledger::Script;
 use crate::config::{self, Address, Config, Dispatch, DispatchKey, Kind, Level, Mechanism, Mode, NoPhp, WarmupUrl};
 
 /// Its workers and its manager lie, and nothing is promised to its clients.
@@ -12,6 +13,7 @@ pub const ROGUE: &str = "rogue";
 pub const TASKS: &str = "tasks";
 pub const MOST_CHILDREN: usize = 3;
 const POOLS: [&str; 3] = ["a", "b", ROGUE];
+const LIGHT: Script = Script::Runs(Duration::from_micros(10));
 const PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct Plan {
@@ -32,8 +34,9 @@ pub struct Habits {
     pub requests: u32,
     pub keeps: bool,
     pub longest_pause: Duration,
-    /// Its requests are all light, and it sends each whole and waits for the reply.
+    /// It asks only for these scripts, and sends each request whole and waits for the reply.
     pub is_plain: bool,
+    pub scripts: Vec<Script>,
 }
 
 #[derive(Debug)]
@@ -105,8 +108,10 @@ fn plain_pool(name: &str, max_children: usize) -> config::Pool {
 fn random_pool(name: &str, rng: &mut Rng) -> config::Pool {
     let mut pool = plain_pool(name, rng.usize(1..=MOST_CHILDREN));
     let dynamic = Mode::Dynamic { start: 1, min_spare: 1, max_spare: 1, max_spawn_rate: 32 };
-    pool.pm.mode =
-        rng.choice([Mode::Static, Mode::Static, dynamic, Mode::Ondemand { idle_timeout: millis(1000) }]).unwrap();
+    let (ondemand, auto) =
+        (Mode::Ondemand { idle_timeout: millis(1000) }, Mode::Auto { idle_timeout: millis(1000), has_cap: true });
+    pool.pm.mode = rng.choice([Mode::Static, Mode::Static, dynamic, ondemand, auto]).unwrap();
+    pool.pm.sheds = one_in(rng, 3);
     pool.pm.max_requests = one_in(rng, 4).then(|| rng.u64(1..4));
     pool.pm.max_queue_time = one_in(rng, 5).then_some(millis(200));
     pool.pm.cache_idle_timeout = one_in(rng, 3).then_some(millis(1000));
@@ -174,6 +179,7 @@ impl Plan {
             keeps: rng.bool(),
             longest_pause: millis(rng.choice([1, 50]).unwrap()),
             is_plain: false,
+            scripts: Vec::new(),
         };
         let clients = (0..if is_scarce { 32 } else { 6 }).map(habits).collect();
         let mishaps =
@@ -185,18 +191,46 @@ impl Plan {
 
     /// Kept connections that never pause, and new ones among them. With few descriptors, not all get a slot.
     fn flood(mut rng: Rng) -> Self {
-        let habits =
-            Habits { pool: "a".into(), requests: 30, keeps: true, longest_pause: Duration::ZERO, is_plain: true };
+        let habits = Habits {
+            pool: "a".into(),
+            requests: 30,
+            keeps: true,
+            longest_pause: Duration::ZERO,
+            is_plain: true,
+            scripts: vec![LIGHT],
+        };
         let newcomer = Habits { requests: 6, keeps: false, longest_pause: millis(8), ..habits.clone() };
         let clients = std::iter::repeat_n(habits, 24).chain(std::iter::repeat_n(newcomer, 4)).collect();
         let (descriptor_limit, pool) = (if rng.bool() { 80 } else { 1000 }, plain_pool("a", rng.usize(2..=4)));
         Self { descriptor_limit, ..Self::calm(rng, vec![pool], clients) }
     }
 
+    /// Pools that size themselves, each with so many clients that never pause.
+    pub fn auto(seed: u64, pools: &[&str], clients: usize) -> Self {
+        let habits = |pool: &&str| {
+            let (pool, scripts) = (pool.to_string(), vec![LIGHT]);
+            Habits { pool, requests: u32::MAX, keeps: true, longest_pause: Duration::ZERO, is_plain: true, scripts }
+        };
+        let pool = |name: &&str| {
+            let mut pool = plain_pool(name, 1024);
+            pool.pm.mode = Mode::Auto { idle_timeout: millis(2000), has_cap: false };
+            pool
+        };
+        let clients = pools.iter().map(habits).flat_map(|habits| std::iter::repeat_n(habits, clients)).collect();
+        Self::calm(Rng::with_seed(seed), pools.iter().map(pool).collect(), clients)
+    }
+
     /// So many pools with eight requests a second each.
     pub fn quiet(pools: usize) -> Self {
         let names = || (0..pools).map(|number| number.to_string());
-        let habits = |pool| Habits { pool, requests: 10, keeps: false, longest_pause: millis(250), is_plain: true };
+        let habits = |pool| Habits {
+            pool,
+            requests: 10,
+            keeps: false,
+            longest_pause: millis(250),
+            is_plain: true,
+            scripts: vec![LIGHT],
+        };
         Self::calm(Rng::with_seed(0), names().map(|name| plain_pool(&name, 2)).collect(), names().map(habits).collect())
     }
 }

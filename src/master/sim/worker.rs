@@ -9,7 +9,7 @@ use fastrand::Rng;
 
 use super::client::{LOST_WITH_WORKER, reply};
 use super::ledger::{Ledger, Script};
-use super::machine::Step;
+use super::machine::{CORES, Step};
 use super::plan::TASKS;
 use crate::config;
 use crate::fastcgi::{Decoder, Head, Params};
@@ -20,6 +20,7 @@ use crate::protocol::{
     Adoption, Attachment, Disposition, NoMessage, Order, Packed, Payload, Report, WorkerId, WorkerLink,
 };
 use crate::status::ExitReason;
+use crate::sys::child::Usage;
 use crate::sys::memory::Shared;
 use crate::sys::ready_set::{Ready, ReadySet};
 use crate::sys::time::{CpuTime, Moment};
@@ -43,6 +44,8 @@ pub struct Worker {
     connection: Option<Connection>,
     /// The request or task that it runs.
     number: Option<usize>,
+    computes_until: Moment,
+    script_bytes: u64,
 }
 
 struct Direct {
@@ -106,6 +109,8 @@ enum Question {
 pub struct Scene<'a> {
     pub now: Moment,
     pub reserved_fd: BorrowedFd<'a>,
+    /// How many workers want a core.
+    pub runnable: usize,
     pub ledger: &'a mut Ledger,
     pub rng: &'a mut Rng,
 }
@@ -157,6 +162,8 @@ impl Worker {
             },
             connection: None,
             number: None,
+            computes_until: now,
+            script_bytes: 0,
         }
     }
 
@@ -184,6 +191,11 @@ impl Worker {
 
     pub fn running(&self) -> Option<usize> {
         self.number
+    }
+
+    pub fn usage(&self, now: Moment) -> Usage {
+        let is_runnable = now < self.computes_until && now >= self.paused_until;
+        Usage { is_runnable, private_bytes: (4 << 20) + self.number.map_or(0, |_| self.script_bytes) }
     }
 
     pub fn die(self) {
@@ -381,7 +393,14 @@ impl Worker {
         match scene.ledger.begin(number) {
             Script::Runs(duration) => {
                 self.scoreboard.add_sample(CpuTime { user: duration, ..CpuTime::default() }, duration);
-                State::Running { until: scene.now + duration }
+                self.computes_until = scene.now + duration;
+                State::Running { until: self.computes_until }
+            }
+            Script::Works { cpu, wait, bytes } => {
+                let computing = cpu.mul_f64(((scene.runnable + 1) as f64 / CORES as f64).max(1.0));
+                (self.computes_until, self.script_bytes) = (scene.now + computing, bytes);
+                self.scoreboard.add_sample(CpuTime { user: cpu, waits: 1, ..CpuTime::default() }, computing + wait);
+                State::Running { until: self.computes_until + wait }
             }
             Script::Crashes => State::Running { until: scene.now },
             Script::Hangs => State::Running { until: NEVER },

@@ -9,8 +9,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::client::Client;
-use super::ledger::Ledger;
-use super::machine::{Call, Machine, PretendHost, Step};
+use super::ledger::{Ledger, Script};
+use super::machine::{Call, MEMORY, Machine, PretendHost, Step};
 use super::manager::Manager;
 use super::plan::{Ending, Flaw, Harm, MOST_CHILDREN, Mishap, Plan, ROGUE};
 use super::successor::Successor;
@@ -107,10 +107,8 @@ impl World {
     }
 
     pub fn run(mut self) -> Figures {
-        self.run_until("the start ends", None, |world| world.master.phase == Phase::Serving);
-        let (now, wakes_before) = (self.now(), self.wakes);
-        self.clients =
-            self.plan.clients.iter().map(|habits| Client::new(habits.clone(), now, &mut self.plan.rng)).collect();
+        self.start();
+        let wakes_before = self.wakes;
         for (delay, mishap) in std::mem::take(&mut self.plan.mishaps) {
             self.pass(delay);
             self.suffer(mishap);
@@ -120,12 +118,35 @@ impl World {
         }
         let figures = Figures { requests: self.ledger.len(), wakes: self.wakes - wakes_before };
         if !self.plan.ends_early {
-            self.clients.clear();
+            self.clients.drain(..).for_each(|mut client| client.hang_up());
             self.pass(AFTERMATH);
             self.check_nothing_is_left_over();
         }
         self.end();
         figures
+    }
+
+    pub fn start(&mut self) {
+        self.run_until("the start ends", None, |world| world.master.phase == Phase::Serving);
+        let now = self.now();
+        self.clients =
+            self.plan.clients.iter().map(|habits| Client::new(habits.clone(), now, &mut self.plan.rng)).collect();
+    }
+
+    /// Without any, its clients stop asking.
+    pub fn ask_for(&mut self, pool: &str, scripts: &[Script]) {
+        for client in self.clients.iter_mut().filter(|client| client.habits.pool == pool) {
+            client.habits.scripts = scripts.into();
+            client.habits.requests = if scripts.is_empty() { 0 } else { u32::MAX };
+        }
+    }
+
+    pub fn workers_of(&self, pool: &str) -> Vec<i32> {
+        self.workers.iter().filter(|worker| worker.pool.name == pool).map(|worker| worker.pid).collect()
+    }
+
+    pub fn requests(&self) -> usize {
+        self.ledger.len()
     }
 
     fn now(&self) -> Moment {
@@ -140,7 +161,7 @@ impl World {
         !matches!(self.master.phase, Phase::Ended { .. })
     }
 
-    fn pass(&mut self, time: Duration) {
+    pub fn pass(&mut self, time: Duration) {
         let until = self.now() + time;
         self.run_until("time passes", Some(until), |world| world.now() >= until);
     }
@@ -173,7 +194,8 @@ impl World {
         if self.has_master() && self.plan.rng.u32(..8) == 0 {
             return Step::Acted;
         } else if self.has_master() {
-            let open_before = self.open_pools();
+            let (open_before, now) = (self.open_pools(), self.now());
+            self.machine.borrow_mut().usage = self.workers.iter().map(|it| (it.pid, it.usage(now))).collect();
             self.master.wait(self.deadline);
             if self.machine.borrow().had_events || self.deadline.is_some_and(|deadline| self.now() >= deadline) {
                 (self.deadline, step) = (self.master.settle(), Step::Acted);
@@ -257,7 +279,8 @@ impl World {
     fn step_workers(&mut self) -> Step {
         self.plan.rng.shuffle(&mut self.workers);
         let (now, reserved_fd) = (self.now(), self.reserved_fd.as_fd());
-        let mut scene = Scene { now, reserved_fd, ledger: &mut self.ledger, rng: &mut self.plan.rng };
+        let runnable = self.workers.iter().filter(|worker| worker.usage(now).is_runnable).count();
+        let mut scene = Scene { now, reserved_fd, runnable, ledger: &mut self.ledger, rng: &mut self.plan.rng };
         let steps: Vec<_> = self.workers.iter_mut().map(|worker| (worker.pid, worker.step(&mut scene))).collect();
         if let Some(at) = self.workers.iter().position(Worker::has_taken_event)
             && let Some(harm) = self.trap.take()
@@ -369,8 +392,11 @@ impl World {
             (budget.old_and_new_workers.count(), usize::from(self.master.reloads.services_on_trial().is_some()));
         assert!(global.process_max.is_none_or(|limit| all <= 2 * limit + on_trial), "twice process.max is passed");
         for pool in self.master.fleet.pools.all() {
-            assert!(pool.workers().len() <= 2 * MOST_CHILDREN, "twice pm.max_children is passed");
+            let most = 2 * pool.config().pm.max_children.max(MOST_CHILDREN);
+            assert!(pool.workers().len() <= most, "twice pm.max_children is passed");
         }
+        let held: u64 = self.machine.borrow().usage.values().map(|usage| usage.private_bytes).sum();
+        assert!(held <= MEMORY, "the machine is out of memory");
         if matches!(self.master.phase, Phase::Terminating { .. } | Phase::Killing { .. }) {
             self.ledger.excuse_all_of(None);
         }

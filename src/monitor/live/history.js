@@ -15,8 +15,8 @@
  * @typedef {{ used_bytes: number, free_bytes: number, wasted_bytes: number, hits: number, misses: number }} Opcache
  * @typedef {{
  *   name: string, kind: string, mode: string, listen: string | null, wedged: string | null, started: number,
- *   taken: number, max_children: number, busy: number, idle: number, max_children_reached: number, queue: number,
- *   requests: number, slow_requests: number, memory_bytes: number, replies: Record<string, number>,
+ *   taken: number, max_children: number, held_by: string | null, busy: number, idle: number, max_children_reached: number, queue: number,
+ *   requests: number, slow_requests: number, shed_requests: number, memory_bytes: number, replies: Record<string, number>,
  *   waiting: Histogram, running: Histogram, exits: Record<string, number>, opcache: Opcache | null,
  *   draining: number, queue_wait_micros: number, recent: Recent, workers: BusyWorker[], cpu_micros: number,
  *   group: Group | null,
@@ -97,6 +97,7 @@ function judge(readings) {
   const failing = failed >= FAILING_SHARE * replies && failed >= FAILING_REPLIES;
   const longestQueue = Math.max(pool.recent.longest_queue, ...readings.map(({ queue }) => queue));
   const waited = duration(pool.queue_wait_micros / 1e6);
+  const held = pool.held_by ? `; held by ${pool.held_by === "cpu" ? "CPU" : pool.held_by}` : "";
   const full = readings.slice(-RATE_WINDOW / POLL_INTERVAL).every((it) => placesTaken(it) >= it.max_children);
   /** @type {[boolean, Health["level"], string, string][]} */
   const checks = [
@@ -105,9 +106,9 @@ function judge(readings) {
     [failing, "critical", "failing", `Failing: ${percent(failed / replies)} of replies are 5xx`],
     [crashes > 0, "critical", "crashing", `Crashing: ${counted(crashes, "worker")} just died`],
     [timeouts > 0, "warning", "timing out", `Timing out: ${counted(timeouts, "request")} just killed`],
-    [pool.queue > 0, "warning", "queueing", `Queueing: ${amount(pool.queue)} waiting, for up to ${waited}`],
+    [pool.queue > 0, "warning", "queueing", `Queueing: ${amount(pool.queue)} waiting, for up to ${waited}${held}`],
     [longestQueue > 0, "warning", "queueing", `Queueing: ${amount(longestQueue)} just waited`],
-    [full, "warning", "full", "Full: every worker is busy"],
+    [full && pool.mode !== "auto", "warning", "full", "Full: every worker is busy"],
   ];
   const [, level, word, text] = checks.find(([holds]) => holds) ?? [true, "ok", "ok", ""];
   return { level, word, text };

@@ -87,8 +87,9 @@ function groupFacts({ memory_bytes: memory, memory_limit_bytes: limit, ...group 
 /** @param {Pool} pool */
 function facts({ opcache, group, ...pool }) {
   const cacheSize = opcache ? opcache.used_bytes + opcache.free_bytes + opcache.wasted_bytes : 0;
+  const shed = pool.shed_requests > 0 ? `, ${amount(pool.shed_requests)} shed` : "";
   return Object.entries({
-    "Requests": `${amount(pool.requests)} (${amount(pool.slow_requests)} slow)`,
+    "Requests": `${amount(pool.requests)} (${amount(pool.slow_requests)} slow${shed})`,
     "Workers lost": `${amount(pool.exits.crash)} crashed, ${amount(pool.exits.timeout)} killed`,
     "Limit reached": counted(pool.max_children_reached, "time"),
     "Worker memory": size(pool.memory_bytes),

@@ -11,6 +11,7 @@ use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 pub use self::delegation::Delegation;
+use super::memory::Room;
 
 const MOUNT: &str = "/sys/fs/cgroup";
 
@@ -56,6 +57,20 @@ impl Cgroup {
         names.map(|name| super::memory::figure(&text, name))
     }
 
+    /// `None` without a limit. Cached files count as available, since the kernel drops them before it kills.
+    pub fn memory_room(&self) -> Option<Room> {
+        const BY_VERSION: [[&str; 4]; 2] = [
+            ["memory.max", "memory.current", "active_file", "inactive_file"],
+            ["memory.limit_in_bytes", "memory.usage_in_bytes", "total_active_file", "total_inactive_file"],
+        ];
+        BY_VERSION.into_iter().find_map(|[limit, usage, active, inactive]| {
+            // Version 1 writes "none" as a huge number.
+            let total = self.number(limit).filter(|&bytes| bytes < 1 << 60)?;
+            let cached: u64 = self.figures("memory.stat", [active, inactive]).into_iter().flatten().sum();
+            Some(Room { available: total.saturating_sub(self.number(usage)?.saturating_sub(cached)), total })
+        })
+    }
+
     /// Moves a process in. 0 is the caller. The kernel may first wait for every processor to pass a quiet point.
     pub fn admit(&self, pid: i32) -> io::Result<()> {
         self.write("cgroup.procs", &pid.to_string())
@@ -86,12 +101,9 @@ fn memberships(process: &str) -> Vec<(String, PathBuf)> {
     lines.map(|(controllers, path)| (controllers.into(), Path::new(MOUNT).join(controllers).join(path))).collect()
 }
 
-/// The lowest of the limits on this process's group and those above it, in bytes.
-pub fn memory_limit() -> Option<u64> {
+/// This process's group and those above it, as far as they have a limit on memory. They may be of version 1.
+pub fn with_memory_limits() -> Vec<Cgroup> {
     let groups = memberships("self");
-    let files = groups.iter().flat_map(|(controllers, group)| {
-        let name = if controllers.is_empty() { "memory.max" } else { "memory.limit_in_bytes" };
-        group.ancestors().take_while(|group| group.starts_with(MOUNT)).map(move |group| group.join(name))
-    });
-    files.filter_map(|file| fs::read_to_string(file).ok()?.trim().parse().ok()).min()
+    let all = groups.iter().flat_map(|(_, group)| group.ancestors().take_while(|group| group.starts_with(MOUNT)));
+    all.map(|group| Cgroup(group.into())).filter(|group| group.memory_room().is_some()).collect()
 }

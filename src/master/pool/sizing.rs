@@ -1,0 +1,322 @@
+//! How many workers a pool should have at work: enough to fill its cores while some are blocked, and no more.
+//!
+//! [`to_fill`] is the one rule. A light pool keeps so many awake, and an `auto` pool has about so many in all.
+
+use std::time::Duration;
+
+use crate::status::Constraint;
+use crate::sys::time::Moment;
+
+/// A request that has computed for this long is no reason to keep others waiting.
+pub const LONG_REQUEST: Duration = Duration::from_millis(200);
+/// Readings follow each other quickly while they lead to forks, and ever more slowly otherwise.
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(2);
+const LONGEST_INTERVAL: Duration = Duration::from_millis(32);
+/// A reading is forgotten after this long.
+const MEMORY: Duration = Duration::from_millis(250);
+/// The weight of the newest reading.
+const WEIGHT: f64 = 0.25;
+/// The highest demand counts for between one and two of these.
+const PEAK_TIME: Duration = Duration::from_millis(400);
+/// The first requests of a rush may not have shown yet what they need, so each is given PHP's usual limit.
+const UNKNOWN_REACH: u64 = 128 << 20;
+const DOUBT_TIME: Duration = Duration::from_secs(1);
+const YIELD_WINDOW: Duration = Duration::from_millis(200);
+
+/// The workers that keep so many cores busy, while so many of them are blocked on average. That number scatters by its root.
+pub fn to_fill(cores: usize, blocked: f64) -> usize {
+    cores.saturating_add((blocked + blocked.sqrt().floor()).round() as usize)
+}
+
+/// What an `auto` pool is doing now.
+#[derive(Clone, Copy, Default)]
+pub struct Reading {
+    /// Those that count against the cap.
+    pub workers: usize,
+    pub busy: usize,
+    /// Of the busy ones, those that want no core, and those that want one for a [`LONG_REQUEST`].
+    pub blocked: f64,
+    pub long: usize,
+    pub waiting: usize,
+    pub longest_wait: Duration,
+    /// Whether requests wait, in the queue or in the kernel.
+    pub is_pressed: bool,
+    /// A count that wraps.
+    pub requests: u64,
+    pub cores: usize,
+    /// Whether other programs want all of the machine's cores.
+    pub is_machine_busy: bool,
+    pub cap: usize,
+    /// What its workers may hold together, and what one comes to, in bytes.
+    pub memory: Option<u64>,
+    pub reach: u64,
+}
+
+#[derive(Default)]
+pub struct Sizing {
+    taken: Option<Moment>,
+    interval: Duration,
+    blocked: f64,
+    running: f64,
+    /// What it would take if memory allowed.
+    demand: usize,
+    limit: usize,
+    constraint: Option<Constraint>,
+    peak: Peak,
+    ceiling: Option<usize>,
+    rush: Option<Rush>,
+    gain: Gain,
+}
+
+#[derive(Default)]
+struct Peak {
+    /// Of the period before, and of the present one.
+    highest: [usize; 2],
+    since: Moment,
+}
+
+impl Peak {
+    fn note(&mut self, value: usize, now: Moment) -> usize {
+        if now - self.since >= PEAK_TIME {
+            *self = Self { highest: [self.highest[1], 0], since: now };
+        }
+        self.highest[1] = self.highest[1].max(value);
+        self.highest[0].max(self.highest[1])
+    }
+}
+
+/// A time in which requests keep having to wait.
+#[derive(Clone, Copy)]
+struct Rush {
+    began: Moment,
+    last_seen: Moment,
+    /// The count of requests from which on some must have finished.
+    known_at: u64,
+}
+
+impl Sizing {
+    /// It starts no worker beyond so many.
+    pub fn limit(&self) -> usize {
+        self.limit
+    }
+
+    pub fn demand(&self) -> usize {
+        self.demand
+    }
+
+    /// Workers beyond so many should go as they come free.
+    pub fn ceiling(&self, now: Moment) -> Option<usize> {
+        self.ceiling.filter(|_| self.is_fresh(now))
+    }
+
+    pub fn constraint(&self, now: Moment) -> Option<Constraint> {
+        self.constraint.filter(|_| self.is_fresh(now))
+    }
+
+    fn is_fresh(&self, now: Moment) -> bool {
+        self.taken.is_some_and(|taken| now - taken < MEMORY)
+    }
+
+    pub fn next_reading(&self) -> Moment {
+        self.taken.map_or(Moment::default(), |taken| taken + self.interval)
+    }
+
+    pub fn judge(&mut self, reading: Reading, now: Moment) {
+        let Reading { workers, busy, cores, cap, .. } = reading;
+        let is_fresh = self.is_fresh(now);
+        if !is_fresh {
+            (self.gain, self.ceiling) = Default::default();
+            self.peak = Peak { highest: [workers, 0], since: now };
+        }
+        let weight = if is_fresh { WEIGHT } else { 1.0 };
+        self.blocked += weight * (reading.blocked - self.blocked);
+        self.running += weight * (busy as f64 - reading.blocked - self.running);
+
+        let (for_cores, worthwhile) = (self.for_cores(&reading), self.gain.judge(&reading, now));
+        self.demand = for_cores.min(worthwhile).min(cap);
+        let fitting = |bytes: Option<u64>, each: u64| bytes.map_or(usize::MAX, |it| (it / each.max(1)).max(1) as usize);
+        let reach = if self.is_in_doubt(&reading, now) { reading.reach.max(UNKNOWN_REACH) } else { reading.reach };
+        let for_memory = fitting(reading.memory, reach);
+        self.limit = self.demand.min(for_memory);
+
+        let is_sated = self.running >= 0.75 * cores as f64 || worthwhile < for_cores;
+        let is_held = reading.is_pressed && workers >= self.limit;
+        self.constraint = match () {
+            _ if !is_held => None,
+            _ if workers >= cap => Some(Constraint::Cap),
+            _ if for_memory < self.demand => Some(Constraint::Memory),
+            _ => is_sated.then_some(Constraint::Cpu),
+        };
+
+        // The margins keep a worker from being retired and started again by turns.
+        let peak = self.peak.note(self.demand, now);
+        let has_surplus = busy > peak + peak / 4 + 1;
+        let bearable = fitting(reading.memory.map(|bytes| bytes + bytes / 16), reading.reach);
+        let ceiling = if has_surplus || self.ceiling.is_some() { peak.min(bearable) } else { bearable };
+        self.ceiling = (workers > ceiling).then_some(ceiling);
+
+        let is_unsettled = !is_fresh || reading.is_pressed && (workers < self.limit || self.constraint.is_none());
+        self.interval = if is_unsettled { SHORTEST_INTERVAL } else { (2 * self.interval).min(LONGEST_INTERVAL) };
+        self.taken = Some(now);
+    }
+
+    fn for_cores(&self, &Reading { cores, busy, long, waiting, longest_wait, .. }: &Reading) -> usize {
+        // One more covers the moment in which a worker changes requests.
+        let (usual, few) = (to_fill(cores + 1, self.blocked), 8 + 4 * cores);
+        // With cores to spare, it is not in sight how many it will take.
+        let leap = if self.running < 0.5 * cores as f64 { (self.blocked / 2.0) as usize } else { 0 };
+        // Behind a crowd of long requests, more workers would only make each of them longer.
+        let is_crowd = waiting > few && longest_wait >= LONG_REQUEST;
+        let wanted = usual + leap + long.min(if is_crowd { cores + 1 } else { few });
+        let is_stuck_behind_few = long >= cores && (1..=few).contains(&waiting) && longest_wait >= LONG_REQUEST / 4;
+        if is_stuck_behind_few { wanted.max((busy + waiting).min(usual + few)) } else { wanted }
+    }
+
+    fn is_in_doubt(&mut self, reading: &Reading, now: Moment) -> bool {
+        self.rush.take_if(|rush| now - rush.last_seen > DOUBT_TIME);
+        if reading.is_pressed {
+            let known_at = reading.requests.wrapping_add(reading.workers.max(1) as u64);
+            self.rush.get_or_insert(Rush { began: now, last_seen: now, known_at }).last_seen = now;
+        }
+        self.rush.is_some_and(|rush| now - rush.began < DOUBT_TIME && reading.requests < rush.known_at)
+    }
+}
+
+/// On a busy machine, workers may be blocked on the very program that has the cores, as a database would. So the pool
+/// doubles only for as long as that brings more replies.
+#[derive(Default)]
+struct Gain {
+    /// When the window began, and the count of requests then.
+    window: Option<(Moment, u64)>,
+    /// How much of the time the machine has been busy.
+    busyness: f64,
+    best_rate: f64,
+    most: usize,
+}
+
+impl Gain {
+    /// The most workers that are worth having.
+    fn judge(&mut self, reading: &Reading, now: Moment) -> usize {
+        self.busyness += WEIGHT * (f64::from(reading.is_machine_busy) - self.busyness);
+        let twice = 2 * reading.workers.max(reading.cores + 1);
+        if self.busyness < if self.window.is_some() { 0.25 } else { 0.75 } {
+            self.window = None;
+            return usize::MAX;
+        }
+        let Some((began, requests)) = self.window else {
+            (self.window, self.best_rate, self.most) = (Some((now, reading.requests)), 0.0, twice);
+            return twice;
+        };
+        if now - began >= YIELD_WINDOW {
+            let rate = reading.requests.wrapping_sub(requests) as f64 / (now - began).as_secs_f64();
+            // A much lower rate is that of other work.
+            if rate > 1.25 * self.best_rate || rate <= 0.5 * self.best_rate {
+                (self.best_rate, self.most) = (rate, twice);
+            }
+            self.window = Some((now, reading.requests));
+        }
+        self.most
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A pool on two cores whose forks take no time, and a hundred clients.
+    struct Scene {
+        sizing: Sizing,
+        reading: Reading,
+        now: Moment,
+    }
+
+    impl Scene {
+        fn new() -> Self {
+            let reading = Reading { workers: 2, cores: 2, cap: 1000, is_pressed: true, ..Reading::default() };
+            Self { sizing: Sizing::default(), reading, now: Moment(0) + Duration::from_secs(9) }
+        }
+
+        /// The size after so many milliseconds. `work` says what so many busy workers do.
+        fn after(&mut self, millis: u64, work: impl Fn(&mut Reading)) -> usize {
+            let end = self.now + Duration::from_millis(millis);
+            while self.now < end {
+                let reading = &mut self.reading;
+                (reading.busy, reading.waiting) = (reading.workers, 100 - reading.workers);
+                work(reading);
+                self.sizing.judge(*reading, self.now);
+                let grown = reading.workers.max(self.sizing.limit().min(reading.busy + reading.waiting));
+                reading.workers = self.sizing.ceiling(self.now).unwrap_or(grown);
+                self.now = self.sizing.next_reading();
+            }
+            self.reading.workers
+        }
+    }
+
+    fn computes(reading: &mut Reading) {
+        reading.blocked = 0.0;
+    }
+
+    fn waits(reading: &mut Reading) {
+        reading.blocked = reading.busy as f64;
+    }
+
+    #[test]
+    fn it_follows_the_work_within_two_seconds() {
+        let mut scene = Scene::new();
+        assert_eq!((scene.after(1000, computes), scene.sizing.constraint(scene.now)), (3, Some(Constraint::Cpu)));
+        assert_eq!(scene.after(100, waits), 100);
+        assert!((23..=29).contains(&scene.after(1500, |it| it.blocked = it.busy.min(16) as f64)));
+        assert!(scene.after(1500, computes) <= 4);
+    }
+
+    #[test]
+    fn it_names_the_cap() {
+        let mut scene = Scene::new();
+        scene.reading.cap = 9;
+        assert_eq!((scene.after(100, waits), scene.sizing.constraint(scene.now)), (9, Some(Constraint::Cap)));
+        assert_eq!(scene.sizing.constraint(scene.now + MEMORY), None);
+    }
+
+    #[test]
+    fn it_trusts_what_workers_reach_once_some_have_finished_and_gives_way_at_once() {
+        let mut scene = Scene::new();
+        (scene.reading.memory, scene.reading.reach) = (Some(400 << 20), 10 << 20);
+        assert_eq!(scene.after(500, waits), 3);
+        scene.reading.requests += 2;
+        assert_eq!((scene.after(100, waits), scene.sizing.constraint(scene.now)), (40, Some(Constraint::Memory)));
+        scene.reading.reach = 60 << 20;
+        assert_eq!(scene.after(1, waits), 7);
+    }
+
+    #[test]
+    fn requests_that_never_finish_are_trusted_after_a_while() {
+        let mut scene = Scene::new();
+        (scene.reading.memory, scene.reading.reach) = (Some(100 << 20), 10 << 20);
+        assert_eq!([900, 200].map(|millis| scene.after(millis, waits)), [2, 10]);
+    }
+
+    #[test]
+    fn a_few_long_requests_make_room_for_others_and_a_crowd_does_not() {
+        for (clients, expected) in [(9, 9), (100, 6)] {
+            let work = |reading: &mut Reading| {
+                (reading.long, reading.longest_wait) = (reading.busy, LONG_REQUEST);
+                reading.waiting = clients - reading.busy;
+            };
+            assert_eq!(Scene::new().after(1000, work), expected);
+        }
+    }
+
+    #[test]
+    fn on_a_busy_machine_it_grows_only_while_that_brings_more_replies() {
+        for (most_served, is_bounded) in [(2, true), (100, false)] {
+            let (mut scene, mut most) = (Scene::new(), 0);
+            scene.reading.is_machine_busy = true;
+            scene.after(20, computes);
+            for _ in 0..100 {
+                scene.reading.requests += scene.reading.workers.min(most_served) as u64;
+                most = most.max(scene.after(32, waits));
+            }
+            assert!(if is_bounded { most <= 24 } else { most == 100 }, "{most}");
+        }
+    }
+}
