@@ -136,7 +136,8 @@ pub fn switching<'a>(side: &'a Side, options: &'a Options) -> Round<'a> {
 pub fn overload<'a>(side: &'a Side, options: &'a Options) -> Round<'a> {
     Box::new(move || {
         let (mut running, second) = (side.start(options), Duration::from_secs(1));
-        warm(&mut running, side, options);
+        // php-fpm's `dynamic` adds one worker a second.
+        running.client.run(3 * second, 0);
         let capacity = drive(&mut running, second, 1).0[&Figure::Rate];
         running.client.overwhelm((2.0 * capacity) as u32, second);
         let begun = Instant::now();

@@ -237,3 +237,14 @@ fn limits_are_read_alike_in_both_formats_and_slips_are_refused() {
     }
     assert!(crate::report(&ini("limit.processes = 4")).contains("below the 5 that pm.max_children workers take"));
 }
+
+#[test]
+fn an_auto_pool_needs_no_number_unless_it_has_keys_and_sheds_unless_told_not_to() {
+    let pm = |lines: &str| pool_of(ini(&format!("pm = auto\npm.max_children = 0\n{lines}"))).pm;
+    assert_eq!(["", "limit.processes = 64", "pm.max_children = 7"].map(|lines| pm(lines).max_children), [1024, 15, 7]);
+    assert_eq!(["", "pm.overload = queue"].map(|lines| pm(lines).sheds), [true, false]);
+    assert_eq!([ini(""), toml("pm.overload = 'shed'")].map(|loaded| pool_of(loaded).pm.sheds), [false, true]);
+    let keyed = "pm = auto\npm.max_children = 0\ndispatch.mode = affinity\ndispatch.key = KEY";
+    assert_refused(ini(keyed), "affinity needs pm.max_children");
+    assert_refused(ini("pm = auto\npm.max_children = -1"), "must be a positive value");
+}

@@ -22,6 +22,7 @@ mod protocol;
 mod reload;
 mod serving;
 mod site;
+mod sizing;
 mod stop;
 mod subprocesses;
 mod systemd;

@@ -8,7 +8,6 @@ echo json_encode([
     'opcache' => opcache_is_script_cached(__FILE__),
     'sum' => bcadd('18446744073709551615', '1'),
     'memory_limit' => ini_get('memory_limit'),
-    'workers' => fpm_get_status()['total-processes'],
     'writable' => array_values(array_filter(['/', '/dev', '/run', '/tmp', '/var/tmp', '/var/www/html'], 'is_writable')),
     'preload' => shell_exec('echo -n "${LD_PRELOAD-none}"'),
 ]);

@@ -16,8 +16,8 @@ const LONGEST_INTERVAL: Duration = Duration::from_millis(32);
 const MEMORY: Duration = Duration::from_millis(250);
 /// The weight of the newest reading.
 const WEIGHT: f64 = 0.25;
-/// The highest demand counts for between one and two of these.
-const PEAK_TIME: Duration = Duration::from_millis(400);
+/// A pool grows for the demand of the moment, and shrinks only for its means over so long.
+const TREND_TIME: Duration = Duration::from_millis(300);
 /// The first requests of a rush may not have shown yet what they need, so each is given PHP's usual limit.
 const UNKNOWN_REACH: u64 = 128 << 20;
 const DOUBT_TIME: Duration = Duration::from_secs(1);
@@ -62,26 +62,30 @@ pub struct Sizing {
     demand: usize,
     limit: usize,
     constraint: Option<Constraint>,
-    peak: Peak,
+    trend: Trend,
     ceiling: Option<usize>,
     rush: Option<Rush>,
     gain: Gain,
 }
 
 #[derive(Default)]
-struct Peak {
-    /// Of the period before, and of the present one.
-    highest: [usize; 2],
+struct Trend {
+    /// Of the last periods, oldest first.
+    means: [usize; 4],
+    /// Of the present one, weighted by seconds.
+    sum: f64,
     since: Moment,
+    last: Moment,
 }
 
-impl Peak {
-    fn note(&mut self, value: usize, now: Moment) -> usize {
-        if now - self.since >= PEAK_TIME {
-            *self = Self { highest: [self.highest[1], 0], since: now };
+impl Trend {
+    fn note(&mut self, value: usize, now: Moment) {
+        self.sum += value as f64 * (now - std::mem::replace(&mut self.last, now)).as_secs_f64();
+        if now - self.since >= TREND_TIME {
+            let mean = (self.sum / (now - self.since).as_secs_f64()).round() as usize;
+            (self.means[0], self.sum, self.since) = (mean, 0.0, now);
+            self.means.rotate_left(1);
         }
-        self.highest[1] = self.highest[1].max(value);
-        self.highest[0].max(self.highest[1])
     }
 }
 
@@ -126,7 +130,7 @@ impl Sizing {
         let is_fresh = self.is_fresh(now);
         if !is_fresh {
             (self.gain, self.ceiling) = Default::default();
-            self.peak = Peak { highest: [workers, 0], since: now };
+            self.trend = Trend { means: [workers; _], sum: 0.0, since: now, last: now };
         }
         let weight = if is_fresh { WEIGHT } else { 1.0 };
         self.blocked += weight * (reading.blocked - self.blocked);
@@ -149,10 +153,16 @@ impl Sizing {
         };
 
         // The margins keep a worker from being retired and started again by turns.
-        let peak = self.peak.note(self.demand, now);
-        let has_surplus = busy > peak + peak / 4 + 1;
+        self.trend.note(self.demand, now);
+        let [.., recent] = self.trend.means.map(|mean| mean.max(self.demand));
+        let lasting = self.trend.means.into_iter().fold(self.demand, usize::max);
+        let has_surplus = busy > lasting + lasting / 4 + 1 || busy > 3 * recent;
         let bearable = fitting(reading.memory.map(|bytes| bytes + bytes / 16), reading.reach);
-        let ceiling = if has_surplus || self.ceiling.is_some() { peak.min(bearable) } else { bearable };
+        let ceiling = if has_surplus || self.ceiling.is_some() {
+            lasting.min(recent + recent / 2).min(bearable)
+        } else {
+            bearable
+        };
         self.ceiling = (workers > ceiling).then_some(ceiling);
 
         let is_unsettled = !is_fresh || reading.is_pressed && (workers < self.limit || self.constraint.is_none());
@@ -265,8 +275,8 @@ mod tests {
         let mut scene = Scene::new();
         assert_eq!((scene.after(1000, computes), scene.sizing.constraint(scene.now)), (3, Some(Constraint::Cpu)));
         assert_eq!(scene.after(100, waits), 100);
-        assert!((23..=29).contains(&scene.after(1500, |it| it.blocked = it.busy.min(16) as f64)));
-        assert!(scene.after(1500, computes) <= 4);
+        assert!((23..=35).contains(&scene.after(1500, |it| it.blocked = it.busy.min(16) as f64)));
+        assert!(scene.after(1500, computes) <= 5);
     }
 
     #[test]

@@ -49,7 +49,7 @@ fn an_auto_pool_settles_on_what_each_load_needs_and_shrinks_without_one() {
         (&[script(20, 5, 1)], 8, 100),
         (&[computes, waits], 36, 200),
     ];
-    for seed in 0..2 {
+    for seed in 0..4 {
         let mut world = World::new(Plan::auto(seed, &["a"], CLIENTS), false);
         world.start();
         for (scripts, most, best) in loads.into_iter().chain([loads[0]]) {
