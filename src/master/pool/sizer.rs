@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::queue::Queue;
 use super::rules::Rules;
 use super::scaling::FEWEST_AUTO;
-use super::sizing::{LONG_REQUEST, Reading, Sizing};
+use super::sizing::{Reading, Sizing};
 use super::worker::Worker;
 use super::workers::Workers;
 use crate::config::{Dispatch, Level, Mode};
@@ -121,7 +121,8 @@ impl Sizer {
 
     fn read(&mut self, is_pressed: bool, workers: &Workers, queue: &Queue, rules: &Rules, ctx: &mut Ctx) {
         let (census, busy) = (workers.census(), workers.iter().filter(|worker| worker.is_active()).count());
-        let survey = self.survey(workers, busy, ctx);
+        let cores = cores_of(rules, ctx);
+        let survey = self.survey(workers, busy, self.sizing.long_age(cores), ctx);
         let idle = workers.iter().filter(|worker| !worker.is_active() && worker.is_current());
         let held = idle.map(|worker| worker.child.least_memory()).fold(survey.bytes as u64, u64::saturating_add);
         let claim = self.claim.get_or_insert_with(|| ctx.budget.memory_shares.join());
@@ -137,7 +138,7 @@ impl Sizer {
             longest_wait: queue.front().map_or(Duration::ZERO, |oldest| ctx.now - oldest.since),
             is_pressed,
             requests: workers.finished(),
-            cores: cores_of(rules, ctx),
+            cores,
             is_machine_busy: ctx.host.is_busy_beside(own_load.ceil() as usize),
             cap: rules.config().pm.max_children,
             memory: in_machine.into_iter().chain(in_group).min(),
@@ -149,7 +150,7 @@ impl Sizer {
         self.log_constraint(&reading, rules, ctx);
     }
 
-    fn survey(&mut self, workers: &Workers, busy: usize, ctx: &Ctx) -> Survey {
+    fn survey(&mut self, workers: &Workers, busy: usize, long_age: Duration, ctx: &Ctx) -> Survey {
         let mut chosen: Vec<_> = workers.iter().filter(|worker| worker.is_active()).collect();
         let next = chosen.partition_point(|worker| Some(worker.child.id) <= self.last_inspected);
         chosen.rotate_left(next);
@@ -164,7 +165,7 @@ impl Sizer {
             let age = worker.child.scoreboard.running().map(|(_, started)| ctx.now - started);
             match age {
                 Some(_) if !usage.is_runnable => survey.blocked += weight,
-                Some(age) if age >= LONG_REQUEST => survey.long += weight,
+                Some(age) if age >= long_age => survey.long += weight,
                 _ => {}
             }
             // What an old generation holds is not the new one's to count on.

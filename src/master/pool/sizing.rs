@@ -8,16 +8,17 @@ use crate::status::Constraint;
 use crate::sys::time::Moment;
 
 /// A request that has computed for this long is no reason to keep others waiting.
-pub const LONG_REQUEST: Duration = Duration::from_millis(200);
+const LONG_REQUEST: Duration = Duration::from_millis(200);
 /// Readings follow each other quickly while they lead to forks, and ever more slowly otherwise.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(2);
 const LONGEST_INTERVAL: Duration = Duration::from_millis(32);
 /// A reading is forgotten after this long.
 const MEMORY: Duration = Duration::from_millis(250);
-/// The weight of the newest reading.
-const WEIGHT: f64 = 0.25;
-/// A pool grows for the demand of the moment, and shrinks only for its means over so long.
-const TREND_TIME: Duration = Duration::from_millis(300);
+/// A reading weighs as much as its interval is of this, up to a limit. Workers often block together for a moment.
+const SMOOTHING_TIME: Duration = Duration::from_millis(30);
+const MOST_WEIGHT: f64 = 0.125;
+/// A pool grows for the demand of the moment, and shrinks only for that of several such periods.
+const TREND_TIME: Duration = Duration::from_millis(250);
 /// The first requests of a rush may not have shown yet what they need, so each is given PHP's usual limit.
 const UNKNOWN_REACH: u64 = 128 << 20;
 const DOUBT_TIME: Duration = Duration::from_secs(1);
@@ -34,7 +35,7 @@ pub struct Reading {
     /// Those that count against the cap.
     pub workers: usize,
     pub busy: usize,
-    /// Of the busy ones, those that want no core, and those that want one for a [`LONG_REQUEST`].
+    /// Of the busy ones, those that want no core, and those that want one and are past [`Sizing::long_age`].
     pub blocked: f64,
     pub long: usize,
     pub waiting: usize,
@@ -70,22 +71,32 @@ pub struct Sizing {
 
 #[derive(Default)]
 struct Trend {
-    /// Of the last periods, oldest first.
-    means: [usize; 4],
-    /// Of the present one, weighted by seconds.
+    /// The highest demand in the present period, and in those before it.
+    peaks: [usize; 8],
+    /// How many workers were blocked in the last periods.
+    means: [f64; 2],
+    /// The same for the present one, weighted by seconds.
     sum: f64,
     since: Moment,
     last: Moment,
 }
 
 impl Trend {
-    fn note(&mut self, value: usize, now: Moment) {
-        self.sum += value as f64 * (now - std::mem::replace(&mut self.last, now)).as_secs_f64();
-        if now - self.since >= TREND_TIME {
-            let mean = (self.sum / (now - self.since).as_secs_f64()).round() as usize;
-            (self.means[0], self.sum, self.since) = (mean, 0.0, now);
-            self.means.rotate_left(1);
+    /// Gives the mean of a period that has just ended.
+    fn note(&mut self, blocked: f64, now: Moment) -> Option<f64> {
+        self.sum += blocked * (now - std::mem::replace(&mut self.last, now)).as_secs_f64();
+        if now - self.since < TREND_TIME {
+            return None;
         }
+        let mean = self.sum / (now - self.since).as_secs_f64();
+        self.peaks.rotate_right(1);
+        (self.peaks[0], self.means, self.sum, self.since) = (0, [mean, self.means[0]], 0.0, now);
+        Some(mean)
+    }
+
+    fn highest_with(&mut self, demand: usize) -> usize {
+        self.peaks[0] = self.peaks[0].max(demand);
+        self.peaks.into_iter().fold(0, usize::max)
     }
 }
 
@@ -121,6 +132,11 @@ impl Sizing {
         self.taken.is_some_and(|taken| now - taken < MEMORY)
     }
 
+    /// From this age on a request is long. In a crowd that shares the cores, every one takes longer.
+    pub fn long_age(&self, cores: usize) -> Duration {
+        LONG_REQUEST.mul_f64((self.running / (2 * cores) as f64).max(1.0))
+    }
+
     pub fn next_reading(&self) -> Moment {
         self.taken.map_or(Moment::default(), |taken| taken + self.interval)
     }
@@ -130,20 +146,27 @@ impl Sizing {
         let is_fresh = self.is_fresh(now);
         if !is_fresh {
             (self.gain, self.ceiling) = Default::default();
-            self.trend = Trend { means: [workers; _], sum: 0.0, since: now, last: now };
+            self.trend = Trend { means: [workers as f64; _], peaks: [workers; _], sum: 0.0, since: now, last: now };
         }
-        let weight = if is_fresh { WEIGHT } else { 1.0 };
+        let weight = if is_fresh { self.interval.div_duration_f64(SMOOTHING_TIME).min(MOST_WEIGHT) } else { 1.0 };
         self.blocked += weight * (reading.blocked - self.blocked);
         self.running += weight * (busy as f64 - reading.blocked - self.running);
 
-        let (for_cores, worthwhile) = (self.for_cores(&reading), self.gain.judge(&reading, now));
-        self.demand = for_cores.min(worthwhile).min(cap);
+        if let Some(mean) = self.trend.note(reading.blocked, now) {
+            self.blocked = self.blocked.min(mean);
+        }
+
+        let worthwhile = self.gain.judge(&reading, now);
+        let demand_at = |blocked| self.for_cores(blocked, &reading).min(worthwhile).min(cap);
+        let (demand, recent) =
+            (demand_at(self.blocked), demand_at(self.trend.means.into_iter().fold(self.blocked, f64::max)));
+        let is_sated = self.running >= 0.75 * cores as f64 || demand == worthwhile;
+        self.demand = demand;
         let fitting = |bytes: Option<u64>, each: u64| bytes.map_or(usize::MAX, |it| (it / each.max(1)).max(1) as usize);
         let reach = if self.is_in_doubt(&reading, now) { reading.reach.max(UNKNOWN_REACH) } else { reading.reach };
         let for_memory = fitting(reading.memory, reach);
         self.limit = self.demand.min(for_memory);
 
-        let is_sated = self.running >= 0.75 * cores as f64 || worthwhile < for_cores;
         let is_held = reading.is_pressed && workers >= self.limit;
         self.constraint = match () {
             _ if !is_held => None,
@@ -153,10 +176,8 @@ impl Sizing {
         };
 
         // The margins keep a worker from being retired and started again by turns.
-        self.trend.note(self.demand, now);
-        let [.., recent] = self.trend.means.map(|mean| mean.max(self.demand));
-        let lasting = self.trend.means.into_iter().fold(self.demand, usize::max);
-        let has_surplus = busy > lasting + lasting / 4 + 1 || busy > 3 * recent;
+        let lasting = self.trend.highest_with(demand);
+        let has_surplus = busy > lasting + lasting / 4 + 2 || busy > 2 * recent + 1;
         let bearable = fitting(reading.memory.map(|bytes| bytes + bytes / 16), reading.reach);
         let ceiling = if has_surplus || self.ceiling.is_some() {
             lasting.min(recent + recent / 2).min(bearable)
@@ -170,11 +191,11 @@ impl Sizing {
         self.taken = Some(now);
     }
 
-    fn for_cores(&self, &Reading { cores, busy, long, waiting, longest_wait, .. }: &Reading) -> usize {
+    fn for_cores(&self, blocked: f64, &Reading { cores, busy, long, waiting, longest_wait, .. }: &Reading) -> usize {
         // One more covers the moment in which a worker changes requests.
-        let (usual, few) = (to_fill(cores + 1, self.blocked), 8 + 4 * cores);
+        let (usual, few) = (to_fill(cores + 1, blocked), 8 + 4 * cores);
         // With cores to spare, it is not in sight how many it will take.
-        let leap = if self.running < 0.5 * cores as f64 { (self.blocked / 2.0) as usize } else { 0 };
+        let leap = if self.running < 0.5 * cores as f64 { (blocked / 2.0) as usize } else { 0 };
         // Behind a crowd of long requests, more workers would only make each of them longer.
         let is_crowd = waiting > few && longest_wait >= LONG_REQUEST;
         let wanted = usual + leap + long.min(if is_crowd { cores + 1 } else { few });
@@ -207,7 +228,7 @@ struct Gain {
 impl Gain {
     /// The most workers that are worth having.
     fn judge(&mut self, reading: &Reading, now: Moment) -> usize {
-        self.busyness += WEIGHT * (f64::from(reading.is_machine_busy) - self.busyness);
+        self.busyness += MOST_WEIGHT * (f64::from(reading.is_machine_busy) - self.busyness);
         let twice = 2 * reading.workers.max(reading.cores + 1);
         if self.busyness < if self.window.is_some() { 0.25 } else { 0.75 } {
             self.window = None;
@@ -274,9 +295,9 @@ mod tests {
     fn it_follows_the_work_within_two_seconds() {
         let mut scene = Scene::new();
         assert_eq!((scene.after(1000, computes), scene.sizing.constraint(scene.now)), (3, Some(Constraint::Cpu)));
-        assert_eq!(scene.after(100, waits), 100);
-        assert!((23..=35).contains(&scene.after(1500, |it| it.blocked = it.busy.min(16) as f64)));
-        assert!(scene.after(1500, computes) <= 5);
+        assert_eq!(scene.after(300, waits), 100);
+        assert!((23..=35).contains(&scene.after(2000, |it| it.blocked = it.busy.min(16) as f64)));
+        assert!(scene.after(2000, computes) <= 5);
     }
 
     #[test]
@@ -293,7 +314,7 @@ mod tests {
         (scene.reading.memory, scene.reading.reach) = (Some(400 << 20), 10 << 20);
         assert_eq!(scene.after(500, waits), 3);
         scene.reading.requests += 2;
-        assert_eq!((scene.after(100, waits), scene.sizing.constraint(scene.now)), (40, Some(Constraint::Memory)));
+        assert_eq!((scene.after(300, waits), scene.sizing.constraint(scene.now)), (40, Some(Constraint::Memory)));
         scene.reading.reach = 60 << 20;
         assert_eq!(scene.after(1, waits), 7);
     }

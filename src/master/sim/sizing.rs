@@ -21,8 +21,9 @@ fn pass(world: &mut World, millis: u64) {
 #[derive(Debug)]
 struct Steady {
     workers: usize,
-    /// How many have come or gone.
+    /// How many have been started or retired, and of those, how many the other way round too.
     changes: usize,
+    swings: usize,
     rate: usize,
 }
 
@@ -35,6 +36,7 @@ fn settle(world: &mut World, pool: &str, scripts: &[Script]) -> Steady {
     Steady {
         workers: after.len(),
         changes: after.symmetric_difference(&before).count(),
+        swings: after.difference(&before).count().min(before.difference(&after).count()),
         rate: (world.requests() - requests) / 2,
     }
 }
@@ -46,7 +48,7 @@ fn an_auto_pool_settles_on_what_each_load_needs_and_shrinks_without_one() {
     let loads = [
         (&[computes][..], 4, 100),
         (&[waits], CLIENTS, 250),
-        (&[script(20, 5, 1)], 8, 100),
+        (&[script(13, 3, 1), script(27, 7, 1)], 8, 100),
         (&[computes, waits], 36, 200),
     ];
     for seed in 0..4 {
@@ -54,7 +56,7 @@ fn an_auto_pool_settles_on_what_each_load_needs_and_shrinks_without_one() {
         world.start();
         for (scripts, most, best) in loads.into_iter().chain([loads[0]]) {
             let steady = settle(&mut world, "a", scripts);
-            let is_calm = steady.changes <= 1 + steady.workers / 8;
+            let is_calm = steady.swings == 0 && steady.changes <= 3 + steady.workers / 4;
             assert!(
                 steady.workers <= most && steady.rate >= best * 9 / 10 && is_calm,
                 "{seed} {scripts:?}: {steady:?}"
@@ -70,9 +72,9 @@ fn auto_pools_divide_the_memory_whichever_came_first() {
     let (mut world, hungry) = (World::new(Plan::auto(0, &["a", "b"], CLIENTS), false), [script(1, 160, 60)]);
     world.start();
     world.ask_for("a", &hungry);
-    world.ask_for("b", &[script(20, 0, 0)]);
+    world.ask_for("b", &[script(20, 0, 60)]);
     let alone = settle(&mut world, "a", &hungry);
-    assert!((13..=15).contains(&alone.workers) && alone.changes == 0, "{alone:?}");
+    assert!((10..=12).contains(&alone.workers) && alone.changes == 0, "{alone:?}");
     let second = settle(&mut world, "b", &hungry);
     let first = world.workers_of("a").len();
     assert!((7..=8).contains(&first) && (6..=8).contains(&second.workers) && second.changes == 0, "{first} {second:?}");
