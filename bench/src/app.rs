@@ -19,7 +19,7 @@ const WAIT: &str = "usleep(80000);";
 #[derive(Clone, Copy, PartialEq)]
 pub enum App {
     OneLine,
-    /// A folder of `examples/`.
+    /// A folder of `examples/`, prepared as for production.
     Example(&'static str),
     WordPress,
     Reply(usize),
@@ -84,8 +84,13 @@ impl App {
             }
             Self::Example(name) => {
                 // A copy, because the pool's user may be unable to read the checkout.
-                let example = Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples").join(name);
+                let bench = Path::new(env!("CARGO_MANIFEST_DIR"));
+                let example = bench.join("../examples").join(name);
                 process::run(process::command("cp").arg("-RT").arg(example).arg(builder.expand("{root}"))).success();
+                let mut prepare = process::command("php");
+                prepare.arg(bench.join("production/prepare.php")).arg(builder.expand("{root}"));
+                prepare.env("APP_CACHE_DIR", builder.expand("{dir}/tmp/cache"));
+                process::run(prepare.env("COMPOSER_HOME", builder.expand("{dir}/composer"))).success();
                 process::run(process::command("chmod").args(["-R", "a+rX", &builder.expand("{root}")])).success();
                 return builder;
             }

@@ -132,7 +132,7 @@ fn applications() -> Vec<Row> {
     };
     let mostly_idle = Side { app: App::Example("laravel"), workers: 64, keep: false, ..clients(2) };
     vec![
-        resident("laravel", "Resident Laravel page", "15x"),
+        resident("laravel", "Resident Laravel page", ""),
         resident("symfony", "Resident Symfony page", ""),
         Row::new("laravel-64", "Unchanged Laravel, 64 workers, 2 clients, a connection a request", mostly_idle)
             .beside(PhpFpm, "")

@@ -2,7 +2,11 @@
 
 declare(strict_types=1);
 
-// Debian's php-symfony-framework-bundle. With Composer, vendor/autoload.php replaces this file.
+if (is_file(__DIR__ . '/vendor/autoload.php')) {
+    return require_once __DIR__ . '/vendor/autoload.php';
+}
+
+// Debian's php-symfony-framework-bundle.
 require_once 'Symfony/Bundle/FrameworkBundle/autoload.php';
 spl_autoload_register(static function (string $class): void {
     if (str_starts_with($class, 'App\\')) {

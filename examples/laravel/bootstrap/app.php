@@ -7,13 +7,17 @@ use Illuminate\Contracts\Http\Kernel;
 use Illuminate\Foundation\Application;
 use Illuminate\Foundation\Exceptions\Handler;
 
-// Debian's php-laravel-framework. With Composer, vendor/autoload.php replaces both autoloaders.
-require_once 'Illuminate/autoload.php';
-spl_autoload_register(static function (string $class): void {
-    if (str_starts_with($class, 'App\\')) {
-        require __DIR__ . '/../app/' . strtr(substr($class, 4), '\\', '/') . '.php';
-    }
-});
+if (is_file(__DIR__ . '/../vendor/autoload.php')) {
+    require_once __DIR__ . '/../vendor/autoload.php';
+} else {
+    // Debian's php-laravel-framework.
+    require_once 'Illuminate/autoload.php';
+    spl_autoload_register(static function (string $class): void {
+        if (str_starts_with($class, 'App\\')) {
+            require __DIR__ . '/../app/' . strtr(substr($class, 4), '\\', '/') . '.php';
+        }
+    });
+}
 
 // The cache holds PHP code, so it must not be a folder that another user made.
 $cache = getenv('APP_CACHE_DIR') ?: sys_get_temp_dir() . '/fpm-laravel-' . posix_geteuid();
