@@ -211,7 +211,8 @@ pub enum Order {
     },
     // The rest answer the reports that name them.
     Adopted(Adoption),
-    Copy(Attachment),
+    /// The connection that was asked for, and then others that the worker is likely to meet soon.
+    Copies(Vec<(Slot, Attachment)>),
     Status(Box<PoolSnapshot>),
     Submitted(Result<u64, TaskError>),
     TaskOutcome(TaskResult),
@@ -233,7 +234,7 @@ pub enum Report {
         disposition: Disposition,
         has_spoken: bool,
     },
-    /// Asks for the connection in a slot. Answered by [`Order::Copy`], which is empty if that has ended.
+    /// Asks for the connection in a slot. Answered by [`Order::Copies`], which is empty if that has ended.
     Fetch(Slot),
     /// Asks that a slot's input wake nobody until it is released, because a large body is coming.
     Mute(Slot),

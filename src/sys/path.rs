@@ -44,6 +44,10 @@ impl Location {
     /// directories. The last component is followed too if `follow_last`.
     pub fn find(path: &Path, follow_last: bool) -> io::Result<Self> {
         let flags = HANDLE_ONLY | OFlag::O_DIRECTORY | OFlag::O_NOFOLLOW | OFlag::O_CLOEXEC;
+        #[cfg(target_os = "linux")]
+        if let Some(location) = (!follow_last).then(|| Self::without_links(path, flags)).flatten() {
+            return Ok(location);
+        }
         let mut directory = open(".", flags, Mode::empty()).or_else(|_| open("/", flags, Mode::empty()))?;
         let mut ahead: Vec<OsString> = path.iter().rev().map(Into::into).collect();
         let (mut links, mut link_owners) = (0, Vec::new());
@@ -74,6 +78,16 @@ impl Location {
             }
         }
         Err(nix::Error::ENOENT.into())
+    }
+
+    /// The usual case in one call, which counts with a thousand sockets.
+    #[cfg(target_os = "linux")]
+    fn without_links(path: &Path, flags: OFlag) -> Option<Self> {
+        use nix::fcntl::{AT_FDCWD, OpenHow, ResolveFlag, openat2};
+        let (parent, name) = (path.parent()?, path.file_name()?.to_owned());
+        let how = OpenHow::new().flags(flags).resolve(ResolveFlag::RESOLVE_NO_SYMLINKS);
+        let descriptor = as_descriptor(parent, &name);
+        Some(Self { directory: openat2(AT_FDCWD, parent, how).ok()?, name, descriptor })
     }
 
     /// Opens or creates the file for writing, without blocking on a FIFO.

@@ -13,7 +13,7 @@ use socket2::{Domain, SockAddr, SockRef, Socket, Type};
 use super::retry;
 
 /// The most descriptors that one message carries.
-const MAX_FDS: usize = 12;
+pub const MAX_FDS: usize = 12;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Blocking {

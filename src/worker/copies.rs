@@ -61,6 +61,14 @@ impl Copies {
         self.entries[index] = Some((slot, copy));
     }
 
+    /// Keeps a copy that it has not asked for, if its place is free.
+    pub fn offer(&mut self, slot: Slot, copy: OwnedFd) {
+        let is_free = self.entries.get(slot.index() % self.capacity).is_none_or(Option::is_none);
+        if let Some(copy) = (self.high && is_free).then(|| copy_above(copy, FIRST_HIGH)).flatten() {
+            self.put(slot, copy);
+        }
+    }
+
     /// Closes some more of the copies of connections that have ended.
     pub fn sweep(&mut self, table: &SlotTable) {
         if self.unswept == 0 {

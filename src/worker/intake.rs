@@ -275,9 +275,13 @@ impl Worker {
         Some(Connection::new(fd, Origin::Kept(slot), hung_up))
     }
 
-    fn fetch(&self, slot: Slot) -> Option<OwnedFd> {
-        let Order::Copy(copy) = self.ask(&Report::Fetch(slot))? else { return None };
-        Some(self.direct.as_ref()?.copies.relocate(copy.into_owned().ok()?))
+    fn fetch(&mut self, slot: Slot) -> Option<OwnedFd> {
+        let Order::Copies(fetched) = self.ask(&Report::Fetch(slot))? else { return None };
+        let copies = &mut self.direct.as_mut()?.copies;
+        let mut fetched = fetched.into_iter().map_while(|(slot, copy)| Some((slot, copy.into_owned().ok()?)));
+        let wanted = copies.relocate(fetched.next()?.1);
+        fetched.for_each(|(slot, copy)| copies.offer(slot, copy));
+        Some(wanted)
     }
 
     /// Whether a whole head came by the deadline. If not, the connection waits for [`Worker::read_on`] to part with it.

@@ -181,8 +181,9 @@ impl Listener {
 
     /// Makes a unix socket unreachable, while the connections in its backlog can still be accepted.
     pub fn remove_file(&self) {
-        if let Some(location) =
-            self.location().filter(|location| self.owned.get() && location.identity() == self.file.take())
+        if self.owned.get()
+            && let Some(file) = self.file.take()
+            && let Some(location) = self.location().filter(|location| location.identity() == Some(file))
         {
             location.remove();
             self.is_file_removed.set(true);

@@ -12,7 +12,7 @@ use crate::master::ctx::Ctx;
 use crate::master::generation::Generation;
 use crate::master::ids::{Owner, Source};
 use crate::master::tenant::Tenant;
-use crate::protocol::{Adoption, Attachment, Duty, Order};
+use crate::protocol::{Adoption, Duty, Order};
 use crate::status::ExitReason;
 use crate::sys;
 use crate::sys::child::Process;
@@ -102,7 +102,7 @@ impl Candidate {
             Heard::Gone => return self.bury(ctx),
             Heard::Nothing | Heard::Handled | Heard::Booted | Heard::Release { .. } | Heard::Mute(_) => return,
             Heard::Adopt { .. } => Order::Adopted(Adoption::Refused),
-            Heard::Fetch(_) => Order::Copy(Attachment::default()),
+            Heard::Fetch(_) => Order::Copies(Vec::new()),
             Heard::Status => {
                 let unused =
                     Stats::new(ctx.now).snapshot(&self.generation, &Workers::default(), Detail::Basic, ctx.now);

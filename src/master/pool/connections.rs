@@ -14,6 +14,7 @@ use crate::event::TimerQueue;
 use crate::master::budget::{Lease, Tally};
 use crate::master::ctx::{Ctx, earliest};
 use crate::master::ids::{ConnectionId, PoolId, PoolToken, Port, Token};
+use crate::protocol::Attachment;
 use crate::protocol::claim::MASTER;
 use crate::protocol::handover::PassedConnection;
 use crate::protocol::slot_table::Slot;
@@ -24,6 +25,7 @@ use crate::sys::time::Moment;
 const ALL_HEADS: usize = 256 << 20;
 const LARGE_HEADS: usize = 64 << 20;
 const LARGE_HEAD: usize = 64 * 1024;
+const MANY_SLOTS: usize = 512;
 /// When descriptors run out, connections that have had nothing to say for this long make way.
 const EVICTION_AGE: Duration = Duration::from_millis(250);
 
@@ -76,6 +78,16 @@ impl Connections {
 
     pub fn in_slot(&self, slot: Slot) -> Option<&Connection> {
         self.get(self.direct.as_ref()?.connection_in(slot)?)
+    }
+
+    /// The connection in this slot. Among very many, those in the next slots come along, since a worker would otherwise
+    /// wait for the master once for each.
+    pub fn copies_from(&self, slot: Slot) -> Vec<(Slot, Attachment)> {
+        let Some(direct) = self.direct.as_ref().filter(|direct| direct.connection_in(slot).is_some()) else {
+            return Vec::new();
+        };
+        let slots = direct.slots_from(slot, if direct.occupied() > MANY_SLOTS { socket::MAX_FDS } else { 1 });
+        slots.filter_map(|(slot, id)| Some((slot, (&*self.get(id)?.fd).into()))).collect()
     }
 
     pub fn arrive_again(&mut self, id: ConnectionId) {

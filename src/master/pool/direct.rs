@@ -61,6 +61,11 @@ impl Direct {
         self.slots.get(slot.index())?.filter(|(current, _)| *current == slot).map(|(_, connection)| connection)
     }
 
+    /// Those that are occupied among so many.
+    pub fn slots_from(&self, first: Slot, count: usize) -> impl Iterator<Item = (Slot, ConnectionId)> {
+        self.slots.iter().skip(first.index()).take(count).flatten().copied()
+    }
+
     pub fn open_slot(&mut self, connection: ConnectionId) -> Option<Slot> {
         if self.free.is_empty() && self.slots.len() < SLOTS {
             self.free.push(self.slots.len());

@@ -61,7 +61,7 @@ use crate::config::{self, Dispatch, Kind, Level, Mode};
 use crate::fastcgi::{Failure, Params};
 use crate::log::access::Outcome;
 use crate::protocol::slot_table::Slot;
-use crate::protocol::{Adoption, Attachment, DirectPath, Disposition, Order, WorkerId};
+use crate::protocol::{Adoption, DirectPath, Disposition, Order, WorkerId};
 use crate::status::{Constraint, ExitReason, PoolSnapshot, Route};
 use crate::sys::child::Process;
 use crate::sys::socket::{self, SharedFd};
@@ -462,10 +462,9 @@ impl Pool {
 
     fn send_copy(&mut self, id: WorkerId, slot: Slot, ctx: &mut Ctx) {
         let Some(worker) = self.workers.get_mut(id) else { return };
-        let copy = self.connections.in_slot(slot).map(|connection| Attachment::from(&*connection.fd));
         // A descriptor can be refused where plain bytes are not. The worker then gives the slot back.
-        if worker.child.channel.send(&Order::Copy(copy.unwrap_or_default())).is_err() {
-            worker.answer(&Order::Copy(Attachment::default()), ctx);
+        if worker.child.channel.send(&Order::Copies(self.connections.copies_from(slot))).is_err() {
+            worker.answer(&Order::Copies(Vec::new()), ctx);
         }
     }
 

@@ -322,9 +322,9 @@ impl Worker {
                 });
                 State::OnChannel { since: scene.now }
             }
-            (Question::Copy(slot), Order::Copy(copy)) => match copy.into_owned() {
-                Ok(fd) => self.attach(fd, Origin::Kept(slot), &[], scene),
-                Err(_) => State::Between,
+            (Question::Copy(slot), Order::Copies(copies)) => match copies.into_iter().next() {
+                Some((_, copy)) => self.attach(copy.into_owned().unwrap(), Origin::Kept(slot), &[], scene),
+                None => State::Between,
             },
             (Question::Adoption, Order::Adopted(Adoption::Taken(_))) => {
                 self.connection = None;

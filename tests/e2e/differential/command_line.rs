@@ -247,3 +247,18 @@ fn linked_as_php_fpm_it_reads_that_default_configuration() {
     let outcome = process::run(process::command("unshare").args(["--mount", "sh", "-c", &script])).success();
     assert_contains("fpm", &outcome.stderr, &format!("configuration file {default} test is successful"));
 }
+
+#[test]
+fn a_test_gives_its_verdict_at_any_log_level() {
+    Twins::new(|base| base.global("log_level = warning")).differ(
+        "`-t` above `log_level = notice`",
+        ["test is successful", "exit 0"],
+        |setup| run(setup, &["-t"]),
+    );
+}
+
+#[test]
+fn the_notices_of_the_start_reach_stderr_too() {
+    let look = |server: &testbed::Server| server.output().contains("ready to handle connections").to_string();
+    Twins::start(|base| base).differ("The start's notices with `-F`", ["true", "false"], look);
+}

@@ -196,3 +196,12 @@ fn limit_extensions() {
         twins.agree(expected, |server| get(server, &format!("/{target}"), &[]));
     });
 }
+
+#[test]
+fn a_variable_may_have_the_name_of_a_constant() {
+    Twins::start(|base| base.pool("env[LC_ALL] = POSIX")).differ(
+        "`env[LC_ALL]`, and other names of PHP's constants in brackets",
+        ["POSIX|", "|POSIX"],
+        php("echo getenv('LC_ALL'), '|', getenv('6');", &[]),
+    );
+}
