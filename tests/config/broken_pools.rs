@@ -26,6 +26,7 @@ fn in_ini_a_wrong_header_costs_the_pool_that_it_names_and_no_other() {
         ("list", "z"),
         ("[list-2", "list irc z"),
         ("[globalshop", "list irc z"),
+        ("# list (global)", "list z"),
         ("[Global", "refused"),
         ("*]", "refused"),
     ] {
@@ -45,6 +46,7 @@ fn in_toml_too() {
         ("[pool.list]", "irc z"),
         ("pool.list.php_admin_value]", "z"),
         ("chdir = '''", "list z"),
+        ("[pool]\nlist.chdir = '/", "irc z"),
         ("[pool.globalshop", "list irc z"),
         ("[pool.'*'.php_admin_value", "refused"),
     ] {
@@ -59,6 +61,7 @@ fn lines_that_are_included_into_a_section_count_there() {
     for (lines, fragment, expected) in [
         ("[a]\ninclude = {dir}/d/*\n[b]", confinement, "a+ b"),
         ("[a]\ninclude = {dir}/d/*\n[b]", "\0", "b"),
+        ("[a]\ninclude = {dir}/d/*\n[b]", "php_value[a] = 1\nlisten = /x", "a b"),
         ("include = {dir}/d/*\n[a]\n[b]", confinement, "a+ b+"),
         ("include = {dir}/d/*\n[a]\n[b]", "\0", "refused"),
     ] {
@@ -70,8 +73,12 @@ fn lines_that_are_included_into_a_section_count_there() {
 fn a_file_that_is_not_read_costs_the_pool_that_it_is_named_after() {
     for text in ["\0", "php_admin_value[open_basedir] = /x", "garbage"] {
         let main = format!("include = {{dir}}/d/*\n{INI}");
-        let files = [("f.conf", &*main), ("d/a.conf", "[a]"), ("d/b.conf", "[b]"), ("d/z-a-limits.conf", text)];
-        assert_eq!(survivors(&files), "b", "{text}");
+        for (name, expected) in
+            [("d/z-my-a.com-limits.conf", "b"), ("d/z.b.conf", "my-a.com b"), ("d/z-global.conf", "my-a.com b")]
+        {
+            let files = [("f.conf", &*main), ("d/a.conf", "[my-a.com]"), ("d/b.conf", "[b]"), (name, text)];
+            assert_eq!(survivors(&files), expected, "{name}: {text}");
+        }
     }
 }
 

@@ -54,7 +54,7 @@ fn a_crowd_that_computes_gets_few_workers_of_any_kind() {
         let builder = auto(lines).script("spin.php", SPIN).script("loop.php", &resident);
         let server = builder.executable("www/spin", shell).start();
         let mut connections = send_many(&server, 40 + 8 * cores(), target);
-        server.wait_for_log("workers by CPU");
+        server.wait_for_log("by CPU");
         until("the status says so", || server.run(&["status"]).stdout.contains("queueing, held by cpu"));
         assert!(server.workers("www").len() <= 6 + 3 * cores(), "{lines}");
         server.write("tmp/stop", "");
@@ -76,7 +76,7 @@ fn a_light_request_passes_a_few_that_compute() {
 fn the_cap_holds_and_is_named_in_words_that_each_reader_knows() {
     let server = auto("pm.max_children = 3\npm.status_path = /status").start();
     let (_held, _waiting) = ([(); 3].map(|()| server.hold()), server.queue());
-    server.wait_for_log("held at 3 workers by the cap");
+    server.wait_for_log("held at a size of 3 by the cap");
     assert_eq!(["held_by", "mode"].map(|name| figure(&server, name)), ["cap", "auto"]);
     let page = server.get("/status?json").json();
     assert_eq!((&page["process manager"], &page["max children reached"]), (&"dynamic".into(), &1.into()));
@@ -91,14 +91,15 @@ fn a_burst_is_queued_whole_and_a_growing_queue_is_cut_but_for_a_post_that_was_le
     let mut first = server.connect();
     first.send(&post("first"));
     let _burst = send_many(&server, 20, "/pid.php");
-    until("the burst has waited long", || figure(&server, "queue_wait_micros").as_u64() > Some(1_000_000));
+    until("the burst has waited long", || figure(&server, "queue_wait_micros").as_u64() > Some(1_200_000));
     assert_eq!(figure(&server, "shed_requests"), 0);
 
-    let mut later = send_many(&server, 10, "/pid.php");
+    let mut later = send_many(&server, 30, "/pid.php");
     let refusal = first.reply();
     assert!(refusal.status == 503 && refusal.header("Retry-After").is_some(), "{refusal:?}");
     held.release(&server);
-    later.iter_mut().for_each(|connection| drop(connection.reply().ok()));
+    assert!(later.iter_mut().all(|connection| matches!(connection.reply().status, 200 | 503)));
+    server.worker_of("www");
     assert_eq!(server.read("tmp/ran"), "cron\n");
     assert!(figure(&server, "shed_requests").as_u64() > Some(0));
 }

@@ -19,10 +19,19 @@ pub fn names_in_header(line: &str, is_toml: bool) -> Vec<&str> {
     parts.map(str::trim).filter(|name| !name.is_empty()).take(MAX_NAMES).collect()
 }
 
-/// As `shop` is in `shop.conf` and in `90-shop-limits.conf`.
+/// As `my-shop.com` is in `90-my-shop.com-limits.conf`, or is the folder. Only `global` and its number name all pools.
 fn names_in_path(path: &Path) -> Vec<&str> {
-    let stem = path.file_stem().and_then(|stem| stem.to_str()).unwrap_or_default();
-    std::iter::once(stem).chain(stem.split(['-', '_', '.'])).take(MAX_NAMES).collect()
+    let [stem, folder] = [path.file_stem(), path.parent().and_then(Path::file_name)].map(|it| it?.to_str());
+    let stem = stem.unwrap_or_default();
+    let cuts = stem.match_indices(['-', '_']).map(|(at, _)| at).take(MAX_NAMES);
+    let (starts, ends) = (std::iter::once(0).chain(cuts.clone().map(|at| at + 1)), cuts.chain([stem.len()]));
+    let runs = starts.flat_map(|start| ends.clone().filter_map(move |end| stem.get(start..end)));
+    let is_global = names_all(stem.trim_matches(|c: char| !c.is_alphabetic()));
+    runs.chain(folder).filter(|name| is_global || !names_all(name)).collect()
+}
+
+fn names_all(name: &str) -> bool {
+    name == DEFAULTS || name.eq_ignore_ascii_case("global")
 }
 
 impl Reader<'_> {
@@ -62,7 +71,7 @@ impl Reader<'_> {
     }
 
     pub(super) fn blame_lost_lines(&mut self, file: &Path, names: &[&str], reason: &str) {
-        let concerns_all = names.iter().any(|name| *name == DEFAULTS || name.eq_ignore_ascii_case("global"));
+        let concerns_all = names.iter().copied().any(names_all);
         self.report.blame(if concerns_all { Subject::default() } else { Subject::file(file) });
         for name in names {
             self.document.suspects.entry(name.to_ascii_lowercase()).or_insert_with(|| reason.into());

@@ -20,8 +20,6 @@ pub const MAX_FILES: usize = 50_000;
 /// The main file counts as one.
 pub const MAX_INCLUDE_DEPTH: usize = 5;
 
-/// So many files are looked at to tell whether a pattern brings sections, or lines for the one that is open.
-const FILES_SAMPLED: usize = 16;
 const WILDCARDS: [char; 3] = ['*', '?', '['];
 
 #[derive(Default)]
@@ -99,31 +97,39 @@ impl Reader<'_> {
             let text = format!("Nothing matches the include pattern '{}' {origin}.", whole.display());
             self.report.add(Level::Warning, text, None, "");
         }
-        let brings_sections = self.report.is_lenient() && paths.iter().take(FILES_SAMPLED).any(|it| has_header(it));
-        let is_set = brings_sections && pattern.contains(WILDCARDS);
-        let (outer_scope, outer_top, was_in_set) = (self.scope, self.top, self.is_in_set);
+        let brings_pools = self.report.is_lenient() && hold_sections(&paths);
+        let was_in_set = self.is_in_set;
+        // Lines that are missing from a fragment, or from what a customer includes, are missing from the open section.
+        let is_part_of_section = !brings_pools || was_in_set;
+        let top = match self.report.leniency() {
+            _ if !brings_pools || !pattern.contains(WILDCARDS) => None,
+            Leniency::SkipBrokenPools => Some(Top::NeedsHeader),
+            Leniency::ForOnePool | Leniency::None => Some(Top::MayContinue),
+        };
+        self.is_in_set |= top.is_some();
         for path in paths {
             if self.must_stop() {
                 break;
             }
-            self.is_in_set |= is_set;
-            match self.report.leniency() {
-                Leniency::SkipBrokenPools if is_set => (self.scope, self.top) = (None, Top::NeedsHeader),
-                Leniency::ForOnePool if is_set => self.top = Top::MayContinue,
-                _ => {}
-            }
-            let (errors, is_set_apart) = (self.report.fatal_errors(), is_set && self.top == Top::NeedsHeader);
-            let was_read = self.read_file(&path, Some(place));
-            self.enter(if is_set_apart { outer_scope } else { self.scope });
-            let lacks_own_lines = !was_read && !brings_sections;
-            if self.report.fatal_errors() > errors || lacks_own_lines && !self.must_stop() {
+            let errors = self.report.fatal_errors();
+            let is_lost = !self.read_included(&path, top, place) && is_part_of_section && !self.must_stop();
+            if is_lost || self.report.fatal_errors() > errors {
                 self.report.error(format!("Unable to include {} {origin}", path.display()), None);
             }
         }
         self.is_in_set = was_in_set;
+    }
+
+    /// `top` is set for one of several files that each have sections of their own. Says whether it could be opened.
+    fn read_included(&mut self, path: &Path, top: Option<Top>, place: Place) -> bool {
+        let (outer_scope, outer_top, is_set_apart) = (self.scope, self.top, top == Some(Top::NeedsHeader));
+        (self.scope, self.top) = (outer_scope.filter(|_| !is_set_apart), top.unwrap_or(outer_top));
+        let was_read = self.read_file(path, Some(place));
+        self.enter(if is_set_apart { outer_scope } else { self.scope });
         if self.scope.is_none() {
             self.top = outer_top;
         }
+        was_read
     }
 
     /// Outside a customer's file, the files that were meant could hold any pool.
@@ -173,9 +179,19 @@ fn read_text(path: &Path) -> io::Result<Rc<str>> {
     Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').into())
 }
 
-fn has_header(path: &Path) -> bool {
-    let is_header = |(_, line): (usize, &str)| line.trim_start().starts_with('[');
-    is_toml(path) || read_text(path).is_ok_and(|text| lines(&text).any(is_header))
+/// Whether these are pools' files, and not lines for the section that includes them. A pool's file that has lost its
+/// header still names a user or an address.
+fn hold_sections(paths: &[PathBuf]) -> bool {
+    let is_telling = |(_, line): (usize, &str)| {
+        let name = line.split('=').next().unwrap_or_default().trim();
+        name.starts_with('[') || name.eq_ignore_ascii_case("listen") || name.eq_ignore_ascii_case("user")
+    };
+    let mut bytes = 0;
+    let mut texts = paths.iter().filter_map(|path| read_text(path).ok()).take_while(|text| {
+        bytes += text.len();
+        bytes <= MAX_TOTAL_BYTES
+    });
+    paths.iter().any(|path| is_toml(path)) || texts.any(|text| lines(&text).any(is_telling))
 }
 
 /// In sorted order. `None` if the pattern is malformed or its directory cannot be listed.

@@ -49,6 +49,7 @@ impl Reader<'_> {
         match self.top {
             Top::NeedsHeader if is_include => self.report.blame(Subject::file(path)),
             Top::MayContinue if is_include || is_known => self.enter(self.scope),
+            Top::Past if line.trim_start().starts_with('#') => {}
             _ if line.contains(']') && !line.contains(['[', '=']) => {
                 self.skip_lines();
                 self.blame_header(place, "syntax error, this header lacks its '['");

@@ -27,16 +27,32 @@ fn pool_in_header(line: &str) -> Option<String> {
     key.get_ref().eq_ignore_ascii_case("pool").then(|| name.get_ref().to_string())
 }
 
+/// The pools that have dotted keys in the lines before the first header, or in the table `[pool]`.
+fn pools_in_keys(table: &str) -> Vec<&str> {
+    let mut keys = lines(table).map(|(_, line)| names_in_header(line.split('=').next().unwrap_or_default(), true));
+    if !table.trim_start().starts_with('[') {
+        return keys.filter_map(|key| key.strip_prefix(&["pool"])?.first().copied()).collect();
+    }
+    let is_of_all_pools = keys.next().is_some_and(|header| header == ["pool"]);
+    keys.filter_map(|key| key.first().copied().filter(|_| is_of_all_pools)).collect()
+}
+
 impl Reader<'_> {
     /// Reports the tables that have an error, and gives the text without them. Offsets stay as they are.
     pub(super) fn without_broken_tables(&mut self, file: usize, text: &str) -> String {
         let (tables, mut rest) = (tables(text), text.to_owned());
+        let path = self.report.path(Place::new(file, 0..0)).to_owned();
         let mut drop_table = |rest: &mut String, index: usize, error: &Error, offset: usize| {
             let table = Place::new(file, tables[index].clone());
             // What is never closed shows at the very end, where the next table begins.
             let last = table.start + text[tables[index].clone()].trim_end().len();
             let start = (offset + error.span().map_or(0, |span| span.start)).min(last);
             let place = Place::new(file, start..start + 1);
+            self.blame_lost_lines(
+                &path,
+                &pools_in_keys(&text[tables[index].clone()]),
+                &self.report.at_line(place, error.message()),
+            );
             self.blame_table((index > 0).then_some(table), place, error);
             rest.replace_range(tables[index].clone(), &" ".repeat(tables[index].len()));
         };

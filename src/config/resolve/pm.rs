@@ -23,7 +23,7 @@ impl Checker<'_> {
             let text = "dispatch.mode = affinity needs pm.max_children, since it spreads the keys over so many workers";
             self.error(settings.dispatch_mode.origin, text);
         }
-        // Workers get half of the pool's processes, and what they start has the rest.
+        // A worker counts as two processes, and as many are left for what it starts.
         let for_limit = (settings.limit_processes.get().0 as usize).checked_sub(1).map(|count| (count / 4).max(1));
         let fallback = if is_auto { for_limit.unwrap_or(usize::MAX).min(MOST_AUTO_WORKERS) } else { 1 };
         let mode = match settings.pm.get() {

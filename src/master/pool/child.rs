@@ -13,7 +13,7 @@ use crate::log::line::{Origin, Stream};
 use crate::master::budget::Lease;
 use crate::master::ctx::Ctx;
 use crate::master::generation::Generation;
-use crate::master::host::{Host, Target};
+use crate::master::host::Target;
 use crate::master::ids::{Owner, Source};
 use crate::master::output::Output;
 use crate::master::poller::Watched;
@@ -26,6 +26,8 @@ use crate::sys::signal::Signal;
 use crate::sys::time::Moment;
 use crate::sys::worker_signal;
 
+/// One hungry request must not keep a pool small for long.
+const PEAK_TIME: Duration = Duration::from_secs(5);
 const STREAMS: [Stream; 2] = [Stream::Stdout, Stream::Stderr];
 
 pub struct Child {
@@ -44,8 +46,9 @@ pub struct Child {
     /// One for each of `STREAMS`, if they are captured.
     outputs: Vec<Output>,
     cpu_time: Cell<Duration>,
-    /// The least and the most private memory that it has been seen with.
-    memory_seen: Cell<Option<(u64, u64)>>,
+    /// The least private memory that it has been seen with, and the most of late, with the time of that.
+    least_memory: Cell<Option<u64>>,
+    peak_memory: Cell<(u64, Moment)>,
     _lease: Option<Lease>,
 }
 
@@ -100,7 +103,8 @@ impl Child {
             outputs,
             is_refill,
             cpu_time: Cell::default(),
-            memory_seen: Cell::default(),
+            least_memory: Cell::default(),
+            peak_memory: Cell::default(),
             _lease,
         })
     }
@@ -123,21 +127,27 @@ impl Child {
         self.cpu_time.update(|earlier| earlier.max(own + of_program));
     }
 
-    pub fn inspect(&self, host: &dyn Host) -> Usage {
-        let usage = self.process.map(|process| host.inspect(process)).unwrap_or_default();
-        let bytes = usage.private_bytes;
-        let (least, most) = self.memory_seen.get().unwrap_or((bytes, bytes));
-        self.memory_seen.set(Some((least.min(bytes), most.max(bytes))));
+    pub fn inspect(&self, ctx: &Ctx) -> Usage {
+        let usage = self.process.map(|process| ctx.host.inspect(process)).unwrap_or_default();
+        self.least_memory.update(|least| Some(least.unwrap_or(u64::MAX).min(usage.private_bytes)));
+        // A script's own peak may have fallen between two inspections.
+        let (of_script, ended) = (&self.scoreboard.last_memory, Moment(self.scoreboard.ended.load(Relaxed)));
+        for (bytes, when) in [(of_script.load(Relaxed), ended.min(ctx.now)), (usage.private_bytes, ctx.now)] {
+            if bytes >= self.recent_peak(ctx.now) {
+                self.peak_memory.set((bytes, when));
+            }
+        }
         usage
     }
 
     pub fn least_memory(&self) -> u64 {
-        self.memory_seen.get().map_or(0, |(least, _)| least)
+        self.least_memory.get().unwrap_or(0)
     }
 
-    /// A script's own peak may have fallen between two inspections.
-    pub fn peak_memory(&self) -> u64 {
-        self.memory_seen.get().map_or(0, |(_, most)| most).max(self.scoreboard.peak_memory.load(Relaxed))
+    /// 0 if it has not been inspected of late.
+    pub fn recent_peak(&self, now: Moment) -> u64 {
+        let (bytes, when) = self.peak_memory.get();
+        if now - when < PEAK_TIME { bytes } else { 0 }
     }
 
     /// Nothing is read before the pid is known, since log lines name it.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::connection::Input;
 use super::connections::Connections;
 use super::orders::Undelivered;
-use super::overload::{FAIR_WAIT, Overload};
+use super::overload::{LONG_WAIT, Load, Overload};
 use super::queue::{Job, Queue, USUAL_BACKLOG, Waiting};
 use super::rules::Rules;
 use super::stats::Stats;
@@ -47,8 +47,8 @@ pub struct Unhanded {
 impl Dispatcher<'_> {
     /// Hands out what can be, and gives the next deadline.
     pub fn dispatch(&mut self) -> Option<Moment> {
-        self.shed_overdue();
-        self.shed_abandoned();
+        self.refuse_overdue();
+        self.drop_abandoned();
         self.workers.set_wanted(!self.queue.is_empty());
         let (mut index, mut resend) = (0, None);
         while let Some(waiting) = self.queue.remove(index) {
@@ -95,7 +95,7 @@ impl Dispatcher<'_> {
     }
 
     /// Where php-fpm would have refused new requests, those whose clients have left make way for them.
-    fn shed_abandoned(&mut self) {
+    fn drop_abandoned(&mut self) {
         while self.queue.len() > USUAL_BACKLOG
             && let Some(abandoned) = self.queue.pop_front_if(|oldest| is_abandoned(&oldest.job, self.connections))
         {
@@ -103,7 +103,7 @@ impl Dispatcher<'_> {
         }
     }
 
-    fn shed_overdue(&mut self) {
+    fn refuse_overdue(&mut self) {
         let (Some(patience), now) = (self.rules.config().pm.max_queue_time, self.ctx.now) else { return };
         while let Some(overdue) = self.queue.pop_front_if(|oldest| now >= oldest.since + patience) {
             let text = "a request waited longer than pm.max_queue_time and was answered with 503";
@@ -112,29 +112,41 @@ impl Dispatcher<'_> {
         }
     }
 
-    /// Cuts a standing queue, and gives the next deadline.
-    pub fn shed_overload(&mut self, overload: &mut Overload) -> Option<Moment> {
-        let (now, running) = (self.ctx.now, self.workers.iter().filter(|worker| worker.is_active()).count());
-        overload.observe(self.queue.front().map(|oldest| oldest.since), self.queue.len() + running, now);
-        let mut index = self.queue.partition_point(|waiting| waiting.is_spared);
-        loop {
-            let present = self.queue.len() + running;
-            let Waiting { job: job @ Job::Request(id), since, .. } = self.queue.get(index)? else { return None };
-            let has_left = now - *since >= FAIR_WAIT && has_client_left(*id, self.connections);
-            if !has_left && !overload.cuts(*since, present, now) {
-                return overload.deadline(*since, now);
-            } else if has_left && !is_abandoned(job, self.connections) {
-                self.queue[index].is_spared = true;
-                index += 1;
-                continue;
-            } else if has_left {
-                overload.note_departure();
-            }
+    /// Carries out `pm.overload = shed`, and gives the next deadline.
+    pub fn cut_standing_queue(&mut self, overload: &mut Overload) -> Option<Moment> {
+        let now = self.ctx.now;
+        if overload.observe(self.load(), now) {
             let text = "is overloaded, and answers the requests that have waited longest with 503 (pm.overload = shed)";
             self.rules.generation.complain(Level::Warning, text, self.ctx);
-            let oldest = self.queue.remove(index)?;
-            self.stats.shed_requests += 1;
-            self.turn_away(oldest, "was shed");
+        }
+        let mut index = self.queue.partition_point(|waiting| waiting.is_spared);
+        loop {
+            let &Waiting { job: Job::Request(id), since, .. } = self.queue.get(index)? else { return None };
+            let times = [Some(since + LONG_WAIT), overload.cut_time(since)];
+            let [is_long, is_cut] = times.map(|time| time.is_some_and(|time| now >= time));
+            let has_left = (is_long || is_cut) && has_client_left(id, self.connections);
+            if has_left {
+                overload.note_departure();
+            } else if !is_cut {
+                return earliest(times.map(|time| time.filter(|&time| time > now)));
+            }
+            if has_left && !only_asks(id, self.connections) {
+                self.queue[index].is_spared = true;
+                index += 1;
+            } else if let Some(oldest) = self.queue.remove(index) {
+                overload.note_cut(now);
+                self.stats.shed_requests += 1;
+                self.turn_away(oldest, "was shed");
+            }
+        }
+    }
+
+    fn load(&self) -> Load {
+        let starts = self.workers.iter().filter_map(|worker| Some(worker.child.scoreboard.running()?.1));
+        Load {
+            oldest: self.queue.front().map(|oldest| oldest.since),
+            present: self.queue.len() + self.workers.iter().filter(|worker| worker.is_active()).count(),
+            longest_run: starts.min().map_or(Duration::ZERO, |started| self.ctx.now - started),
         }
     }
 
@@ -234,13 +246,14 @@ fn has_client_left(id: ConnectionId, connections: &Connections) -> bool {
     connections.get(id).is_some_and(|connection| socket::is_shut_down(&connection.fd))
 }
 
-/// Whether it only asks for something, and its client has left.
+/// Whether it is a GET or HEAD without a body.
+fn only_asks(id: ConnectionId, connections: &Connections) -> bool {
+    let mut params = Params::default();
+    connections.get(id).is_some_and(|connection| connection.decoder.params(&mut params).is_ok())
+        && matches!(params.get(b"REQUEST_METHOD"), Some(b"GET" | b"HEAD"))
+        && params.body_length() == BodyLength::Exactly(0)
+}
+
 fn is_abandoned(job: &Job, connections: &Connections) -> bool {
-    let (Job::Request(id), mut params) = (job, Params::default()) else { return false };
-    connections.get(*id).is_some_and(|connection| {
-        socket::is_shut_down(&connection.fd)
-            && connection.decoder.params(&mut params).is_ok()
-            && matches!(params.get(b"REQUEST_METHOD"), Some(b"GET" | b"HEAD"))
-            && params.body_length() == BodyLength::Exactly(0)
-    })
+    matches!(*job, Job::Request(id) if has_client_left(id, connections) && only_asks(id, connections))
 }

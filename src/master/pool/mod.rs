@@ -39,7 +39,7 @@ use self::connections::Connections;
 use self::direct::Direct;
 use self::dispatch::Dispatcher;
 use self::intake::Intake;
-use self::overload::Overload;
+use self::overload::{Load, Overload};
 use self::queue::{Job, Queue, Waiting};
 use self::rules::Rules;
 pub use self::rules::{Cause, Closing};
@@ -100,7 +100,7 @@ impl Pool {
             queue: Queue::new(),
             workers: Workers::new(namesakes),
             scaler: Scaler::new(id),
-            sizer: Sizer::default(),
+            sizer: Sizer::new(id),
             overload: Overload::default(),
             stats: Stats::new(ctx.now),
             page_requests: Vec::new(),
@@ -217,23 +217,24 @@ impl Pool {
 
     /// Requests that wait for a fork or a boot are no overload.
     fn shed_overload(&mut self, ctx: &mut Ctx) -> Option<Moment> {
-        if !self.config().pm.sheds {
+        if !self.config().pm.sheds || self.queue.is_empty() {
+            self.overload.observe(Load::default(), ctx.now);
             return None;
         }
-        let is_at_size = self.sizer.constraint(&self.rules, ctx.now).is_some()
-            || self.workers.census().total >= self.config().pm.max_children;
-        let is_growing = !is_at_size && self.workers().any(|worker| worker.life().is_starting());
-        if self.queue.is_empty() || is_growing || !self.workers().any(Worker::is_serving) {
-            self.overload = Overload::default();
+        // Replacements alone are never so many.
+        let census = self.workers.census();
+        if 4 * census.booting > census.total || !self.workers().any(Worker::is_serving) {
             return None;
         }
         let Self { queue, workers, connections, stats, rules, overload, .. } = self;
-        Dispatcher { queue, workers, connections, stats, rules, ctx }.shed_overload(overload)
+        Dispatcher { queue, workers, connections, stats, rules, ctx }.cut_standing_queue(overload)
     }
 
     fn note_load(&mut self, now: Moment) {
-        let is_short_of_memory = self.sizer.constraint(&self.rules, now) == Some(Constraint::Memory);
-        let limit = if is_short_of_memory { 0 } else { self.config().pm.max_children };
+        let limit = match self.sizer.constraint(&self.rules, now) {
+            Some(Constraint::Memory) => self.sizer.limit(&self.rules),
+            _ => self.config().pm.max_children,
+        };
         self.stats.note_load(&self.workers, &self.queue, limit, now);
     }
 

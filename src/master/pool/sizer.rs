@@ -10,6 +10,7 @@ use super::worker::Worker;
 use super::workers::Workers;
 use crate::config::{Dispatch, Level, Mode};
 use crate::master::ctx::Ctx;
+use crate::master::ids::PoolId;
 use crate::master::memory_shares::Claim;
 use crate::protocol::WorkerId;
 use crate::status::{Constraint, ExitReason, table};
@@ -25,6 +26,7 @@ const REST_TIME: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub struct Sizer {
+    pool: PoolId,
     sizing: Sizing,
     last_inspected: Option<WorkerId>,
     /// What a worker comes to, in bytes. It outlasts those that have shown it.
@@ -54,15 +56,19 @@ fn cores_of(rules: &Rules, ctx: &Ctx) -> usize {
 }
 
 impl Sizer {
+    pub fn new(pool: PoolId) -> Self {
+        Self { pool, ..Self::default() }
+    }
+
     /// The most workers that it should have now.
     pub fn limit(&self, rules: &Rules) -> usize {
         let cap = rules.config().pm.max_children;
-        if is_auto(rules) && self.sizing.limit() > 0 { self.sizing.limit().min(cap) } else { cap }
+        self.sizing.limit().filter(|_| is_auto(rules)).map_or(cap, |limit| limit.min(cap))
     }
 
     /// What it was last allowed.
     pub fn size(&self) -> usize {
-        self.sizing.limit().max(1)
+        self.sizing.limit().unwrap_or(1)
     }
 
     pub fn constraint(&self, rules: &Rules, now: Moment) -> Option<Constraint> {
@@ -141,10 +147,11 @@ impl Sizer {
             cores,
             is_machine_busy: ctx.host.is_busy_beside(own_load.ceil() as usize),
             cap: rules.config().pm.max_children,
+            is_barred: ctx.budget.allowance(self.pool) == 0,
             memory: in_machine.into_iter().chain(in_group).min(),
             reach: self.reach,
         };
-        self.sizing.judge(reading, ctx.now);
+        self.sizing.judge(&reading, ctx.now);
         let wanted = census.total.max(self.sizing.demand().min(busy + queue.len())) as u64;
         claim.set(held, wanted.saturating_mul(self.reach).min(in_group.unwrap_or(u64::MAX)));
         self.log_constraint(&reading, rules, ctx);
@@ -156,8 +163,8 @@ impl Sizer {
         chosen.rotate_left(next);
         chosen.truncate(SAMPLE);
         self.last_inspected = chosen.last().map(|worker| worker.child.id);
-        let found: Vec<_> = chosen.iter().map(|worker| (worker, worker.child.inspect(&*ctx.host))).collect();
-        self.reach = reach_of(workers).unwrap_or(self.reach);
+        let found: Vec<_> = chosen.iter().map(|worker| (worker, worker.child.inspect(ctx))).collect();
+        self.reach = reach_of(workers, ctx.now).unwrap_or(self.reach);
 
         let (mut survey, weight) = (Survey::default(), busy as f64 / chosen.len() as f64);
         for (worker, usage) in found {
@@ -186,22 +193,25 @@ impl Sizer {
             return;
         }
         let (level, why) = match constraint {
-            Constraint::Cpu => (Level::Notice, format!("CPU: its {} cores are busy", reading.cores)),
+            Constraint::Cpu => (Level::Notice, "CPU: the cores that it may use are busy".into()),
             Constraint::Memory => {
                 let (each, all) = (table::size(reading.reach), table::size(reading.memory.unwrap_or(0)));
-                (Level::Warning, format!("memory: each reaches {each}, and there is {all} for them"))
+                (Level::Warning, format!("memory: a worker reaches {each}, and there is {all} for all"))
+            }
+            Constraint::Cap if reading.workers < reading.cap => {
+                (Level::Warning, "the cap: process.max is reached".into())
             }
             Constraint::Cap => (Level::Warning, format!("the cap: pm.max_children is {}", reading.cap)),
         };
-        let text = format!("requests wait, and the pool is held at {} workers by {why}", reading.workers);
+        let text = format!("requests wait, and the pool is held at a size of {} by {why}", reading.workers);
         rules.generation.say(level, &text, ctx);
     }
 }
 
-/// What the hungriest quarter of the workers have reached at least, so that one odd request does not decide.
-fn reach_of(workers: &Workers) -> Option<u64> {
+/// What the hungriest quarter of the workers have lately reached at least, so that one odd request does not decide.
+fn reach_of(workers: &Workers, now: Moment) -> Option<u64> {
     let mut peaks: Vec<_> =
-        workers.iter().map(|worker| worker.child.peak_memory()).filter(|&bytes| bytes > 0).collect();
+        workers.iter().map(|worker| worker.child.recent_peak(now)).filter(|&bytes| bytes > 0).collect();
     let rank = peaks.len().checked_sub(1)? - (peaks.len() - 1) / 4;
     Some(*peaks.select_nth_unstable(rank).1)
 }

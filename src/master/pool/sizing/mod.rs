@@ -2,8 +2,13 @@
 //!
 //! [`to_fill`] is the one rule. A light pool keeps so many awake, and an `auto` pool has about so many in all.
 
+mod gain;
+mod trend;
+
 use std::time::Duration;
 
+use self::gain::Gain;
+use self::trend::Trend;
 use crate::status::Constraint;
 use crate::sys::time::Moment;
 
@@ -13,16 +18,13 @@ const LONG_REQUEST: Duration = Duration::from_millis(200);
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(2);
 const LONGEST_INTERVAL: Duration = Duration::from_millis(32);
 /// A reading is forgotten after this long.
-const MEMORY: Duration = Duration::from_millis(250);
+const SHELF_LIFE: Duration = Duration::from_millis(250);
 /// A reading weighs as much as its interval is of this, up to a limit. Workers often block together for a moment.
 const SMOOTHING_TIME: Duration = Duration::from_millis(30);
 const MOST_WEIGHT: f64 = 0.125;
-/// A pool grows for the demand of the moment, and shrinks only for that of several such periods.
-const TREND_TIME: Duration = Duration::from_millis(250);
 /// The first requests of a rush may not have shown yet what they need, so each is given PHP's usual limit.
 const UNKNOWN_REACH: u64 = 128 << 20;
 const DOUBT_TIME: Duration = Duration::from_secs(1);
-const YIELD_WINDOW: Duration = Duration::from_millis(200);
 
 /// The workers that keep so many cores busy, while so many of them are blocked on average. That number scatters by its root.
 pub fn to_fill(cores: usize, blocked: f64) -> usize {
@@ -48,6 +50,8 @@ pub struct Reading {
     /// Whether other programs want all of the machine's cores.
     pub is_machine_busy: bool,
     pub cap: usize,
+    /// Whether `process.max` allows no further worker.
+    pub is_barred: bool,
     /// What its workers may hold together, and what one comes to, in bytes.
     pub memory: Option<u64>,
     pub reach: u64,
@@ -69,37 +73,6 @@ pub struct Sizing {
     gain: Gain,
 }
 
-#[derive(Default)]
-struct Trend {
-    /// The highest demand in the present period, and in those before it.
-    peaks: [usize; 8],
-    /// How many workers were blocked in the last periods.
-    means: [f64; 2],
-    /// The same for the present one, weighted by seconds.
-    sum: f64,
-    since: Moment,
-    last: Moment,
-}
-
-impl Trend {
-    /// Gives the mean of a period that has just ended.
-    fn note(&mut self, blocked: f64, now: Moment) -> Option<f64> {
-        self.sum += blocked * (now - std::mem::replace(&mut self.last, now)).as_secs_f64();
-        if now - self.since < TREND_TIME {
-            return None;
-        }
-        let mean = self.sum / (now - self.since).as_secs_f64();
-        self.peaks.rotate_right(1);
-        (self.peaks[0], self.means, self.sum, self.since) = (0, [mean, self.means[0]], 0.0, now);
-        Some(mean)
-    }
-
-    fn highest_with(&mut self, demand: usize) -> usize {
-        self.peaks[0] = self.peaks[0].max(demand);
-        self.peaks.into_iter().fold(0, usize::max)
-    }
-}
-
 /// A time in which requests keep having to wait.
 #[derive(Clone, Copy)]
 struct Rush {
@@ -110,9 +83,9 @@ struct Rush {
 }
 
 impl Sizing {
-    /// It starts no worker beyond so many.
-    pub fn limit(&self) -> usize {
-        self.limit
+    /// It starts no worker beyond so many. `None` before the first reading.
+    pub fn limit(&self) -> Option<usize> {
+        self.taken.map(|_| self.limit)
     }
 
     pub fn demand(&self) -> usize {
@@ -129,7 +102,7 @@ impl Sizing {
     }
 
     fn is_fresh(&self, now: Moment) -> bool {
-        self.taken.is_some_and(|taken| now - taken < MEMORY)
+        self.taken.is_some_and(|taken| now - taken < SHELF_LIFE)
     }
 
     /// From this age on a request is long. In a crowd that shares the cores, every one takes longer.
@@ -141,54 +114,57 @@ impl Sizing {
         self.taken.map_or(Moment::default(), |taken| taken + self.interval)
     }
 
-    pub fn judge(&mut self, reading: Reading, now: Moment) {
-        let Reading { workers, busy, cores, cap, .. } = reading;
+    pub fn judge(&mut self, reading: &Reading, now: Moment) {
         let is_fresh = self.is_fresh(now);
         if !is_fresh {
-            (self.gain, self.ceiling) = Default::default();
-            self.trend = Trend { means: [workers as f64; _], peaks: [workers; _], sum: 0.0, since: now, last: now };
+            (self.gain, self.ceiling, self.trend) = (Gain::default(), None, Trend::new(reading.workers, now));
         }
+        self.smooth(reading, is_fresh, now);
+
+        let most = self.gain.judge(reading, now).map_or(reading.cap, |worthwhile| worthwhile.min(reading.cap));
+        self.demand = self.for_cores(self.blocked, reading).min(most);
+        self.trend.note_demand(self.demand);
+        let reach = if self.is_in_doubt(reading, now) { reading.reach.max(UNKNOWN_REACH) } else { reading.reach };
+        self.limit = self.demand.min(fitting(reading.memory, reach));
+        self.constraint = self.constraint_in(reading, most);
+        self.ceiling = Some(self.most_to_keep(reading, most)).filter(|&ceiling| reading.workers > ceiling);
+
+        let may_grow = !is_fresh || reading.is_pressed && self.constraint.is_none();
+        self.interval = if may_grow { SHORTEST_INTERVAL } else { (2 * self.interval).min(LONGEST_INTERVAL) };
+        self.taken = Some(now);
+    }
+
+    fn smooth(&mut self, reading: &Reading, is_fresh: bool, now: Moment) {
         let weight = if is_fresh { self.interval.div_duration_f64(SMOOTHING_TIME).min(MOST_WEIGHT) } else { 1.0 };
         self.blocked += weight * (reading.blocked - self.blocked);
-        self.running += weight * (busy as f64 - reading.blocked - self.running);
-
-        if let Some(mean) = self.trend.note(reading.blocked, now) {
+        self.running += weight * (reading.busy as f64 - reading.blocked - self.running);
+        if let Some(mean) = self.trend.note_blocked(reading.blocked, now) {
             self.blocked = self.blocked.min(mean);
         }
+    }
 
-        let worthwhile = self.gain.judge(&reading, now);
-        let demand_at = |blocked| self.for_cores(blocked, &reading).min(worthwhile).min(cap);
-        let (demand, recent) =
-            (demand_at(self.blocked), demand_at(self.trend.means.into_iter().fold(self.blocked, f64::max)));
-        let is_sated = self.running >= 0.75 * cores as f64 || demand == worthwhile;
-        self.demand = demand;
-        let fitting = |bytes: Option<u64>, each: u64| bytes.map_or(usize::MAX, |it| (it / each.max(1)).max(1) as usize);
-        let reach = if self.is_in_doubt(&reading, now) { reading.reach.max(UNKNOWN_REACH) } else { reading.reach };
-        let for_memory = fitting(reading.memory, reach);
-        self.limit = self.demand.min(for_memory);
-
-        let is_held = reading.is_pressed && workers >= self.limit;
-        self.constraint = match () {
-            _ if !is_held => None,
-            _ if workers >= cap => Some(Constraint::Cap),
-            _ if for_memory < self.demand => Some(Constraint::Memory),
-            _ => is_sated.then_some(Constraint::Cpu),
-        };
-
-        // The margins keep a worker from being retired and started again by turns.
-        let lasting = self.trend.highest_with(demand);
-        let has_surplus = busy > lasting + lasting / 4 + 2 || busy > 2 * recent + 1;
-        let bearable = fitting(reading.memory.map(|bytes| bytes + bytes / 16), reading.reach);
-        let ceiling = if has_surplus || self.ceiling.is_some() {
-            lasting.min(recent + recent / 2).min(bearable)
+    /// `most` is what the cap and the machine leave it.
+    fn constraint_in(&self, reading: &Reading, most: usize) -> Option<Constraint> {
+        let is_at_limit = reading.workers >= self.limit;
+        if !reading.is_pressed {
+            None
+        } else if reading.workers >= reading.cap || reading.is_barred && !is_at_limit {
+            Some(Constraint::Cap)
+        } else if is_at_limit && self.limit < self.demand {
+            Some(Constraint::Memory)
         } else {
-            bearable
-        };
-        self.ceiling = (workers > ceiling).then_some(ceiling);
+            let are_cores_busy = self.running >= 0.75 * reading.cores as f64 || self.demand == most;
+            (is_at_limit && are_cores_busy).then_some(Constraint::Cpu)
+        }
+    }
 
-        let is_unsettled = !is_fresh || reading.is_pressed && (workers < self.limit || self.constraint.is_none());
-        self.interval = if is_unsettled { SHORTEST_INTERVAL } else { (2 * self.interval).min(LONGEST_INTERVAL) };
-        self.taken = Some(now);
+    /// The margins keep a worker from being retired and started again by turns.
+    fn most_to_keep(&self, reading: &Reading, most: usize) -> usize {
+        let (peak, usual) =
+            (self.trend.peak(), self.for_cores(self.trend.blocked(), reading).min(most).max(self.demand));
+        let has_surplus = reading.busy > peak + peak / 4 + 2 || reading.busy > 2 * usual + 1;
+        let for_cores = if has_surplus || self.ceiling.is_some() { peak.min(usual + usual / 2) } else { usize::MAX };
+        for_cores.min(fitting(reading.memory.map(|bytes| bytes + bytes / 16), reading.reach))
     }
 
     fn for_cores(&self, blocked: f64, &Reading { cores, busy, long, waiting, longest_wait, .. }: &Reading) -> usize {
@@ -213,41 +189,9 @@ impl Sizing {
     }
 }
 
-/// On a busy machine, workers may be blocked on the very program that has the cores, as a database would. So the pool
-/// doubles only for as long as that brings more replies.
-#[derive(Default)]
-struct Gain {
-    /// When the window began, and the count of requests then.
-    window: Option<(Moment, u64)>,
-    /// How much of the time the machine has been busy.
-    busyness: f64,
-    best_rate: f64,
-    most: usize,
-}
-
-impl Gain {
-    /// The most workers that are worth having.
-    fn judge(&mut self, reading: &Reading, now: Moment) -> usize {
-        self.busyness += MOST_WEIGHT * (f64::from(reading.is_machine_busy) - self.busyness);
-        let twice = 2 * reading.workers.max(reading.cores + 1);
-        if self.busyness < if self.window.is_some() { 0.25 } else { 0.75 } {
-            self.window = None;
-            return usize::MAX;
-        }
-        let Some((began, requests)) = self.window else {
-            (self.window, self.best_rate, self.most) = (Some((now, reading.requests)), 0.0, twice);
-            return twice;
-        };
-        if now - began >= YIELD_WINDOW {
-            let rate = reading.requests.wrapping_sub(requests) as f64 / (now - began).as_secs_f64();
-            // A much lower rate is that of other work.
-            if rate > 1.25 * self.best_rate || rate <= 0.5 * self.best_rate {
-                (self.best_rate, self.most) = (rate, twice);
-            }
-            self.window = Some((now, reading.requests));
-        }
-        self.most
-    }
+/// How many workers fit. One always does.
+fn fitting(memory: Option<u64>, each: u64) -> usize {
+    memory.map_or(usize::MAX, |bytes| (bytes / each.max(1)).max(1) as usize)
 }
 
 #[cfg(test)]
@@ -274,8 +218,8 @@ mod tests {
                 let reading = &mut self.reading;
                 (reading.busy, reading.waiting) = (reading.workers, 100 - reading.workers);
                 work(reading);
-                self.sizing.judge(*reading, self.now);
-                let grown = reading.workers.max(self.sizing.limit().min(reading.busy + reading.waiting));
+                self.sizing.judge(reading, self.now);
+                let grown = reading.workers.max(self.sizing.limit.min(reading.busy + reading.waiting));
                 reading.workers = self.sizing.ceiling(self.now).unwrap_or(grown);
                 self.now = self.sizing.next_reading();
             }
@@ -305,7 +249,7 @@ mod tests {
         let mut scene = Scene::new();
         scene.reading.cap = 9;
         assert_eq!((scene.after(100, waits), scene.sizing.constraint(scene.now)), (9, Some(Constraint::Cap)));
-        assert_eq!(scene.sizing.constraint(scene.now + MEMORY), None);
+        assert_eq!(scene.sizing.constraint(scene.now + SHELF_LIFE), None);
     }
 
     #[test]
@@ -339,15 +283,18 @@ mod tests {
 
     #[test]
     fn on_a_busy_machine_it_grows_only_while_that_brings_more_replies() {
-        for (most_served, is_bounded) in [(2, true), (100, false)] {
-            let (mut scene, mut most) = (Scene::new(), 0);
-            scene.reading.is_machine_busy = true;
-            scene.after(20, computes);
-            for _ in 0..100 {
-                scene.reading.requests += scene.reading.workers.min(most_served) as u64;
-                most = most.max(scene.after(32, waits));
-            }
-            assert!(if is_bounded { most <= 24 } else { most == 100 }, "{most}");
-        }
+        let mut scene = Scene::new();
+        scene.reading.is_machine_busy = true;
+        scene.after(100, computes);
+        // The most workers in so many seconds, if each finishes 30 requests a second, but no more than `served` of them do.
+        let mut most_in = |seconds: u64, served: usize| {
+            let sizes = (0..seconds * 1000 / 32).map(|_| {
+                scene.reading.requests += scene.reading.workers.min(served) as u64;
+                scene.after(32, waits)
+            });
+            sizes.max().unwrap()
+        };
+        assert!(most_in(60, 2) <= 24);
+        assert_eq!(most_in(3, 100), 100);
     }
 }
