@@ -62,7 +62,7 @@ impl Reader<'_> {
             // It may be a header without its brackets, so that the lines below are another pool's.
             Top::Past if !line.contains('=') && owner.pool.is_some() => {
                 self.blame_header(place, "syntax error, this header lacks its brackets");
-                if !self.report.subject().is_whole() {
+                if self.is_in_set || !self.report.subject().is_whole() {
                     self.report.blame(Subject { file: Some(path), ..owner });
                 }
             }
