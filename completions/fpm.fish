@@ -52,7 +52,7 @@ complete -c fpm -n "__fish_fpm_needs_command" -f -a "ping" -d 'Exit with 0 if th
 complete -c fpm -n "__fish_fpm_needs_command" -f -a "trace" -d 'Print the PHP stack of every busy worker'
 complete -c fpm -n "__fish_fpm_needs_command" -f -a "engines" -d 'List the PHP versions that this program can run, each with its php-fpm'
 complete -c fpm -n "__fish_fpm_needs_command" -f -a "migrate" -d 'Rewrite a php-fpm configuration as fpm.toml and pool.d/'
-complete -c fpm -n "__fish_fpm_needs_command" -f -a "init" -d 'Write a configuration sized for this machine, and print the nginx block for it'
+complete -c fpm -n "__fish_fpm_needs_command" -f -a "init" -d 'Write a first configuration, and print the nginx block for it'
 complete -c fpm -n "__fish_fpm_needs_command" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
 complete -c fpm -n "__fish_fpm_using_subcommand start" -s c -l php-ini -d 'Read this php.ini, or look for it in this directory' -r -F
 complete -c fpm -n "__fish_fpm_using_subcommand start" -s d -l define -d 'Set a php.ini entry; the value is 1 if none is given' -r
@@ -264,5 +264,5 @@ complete -c fpm -n "__fish_fpm_using_subcommand help; and not __fish_seen_subcom
 complete -c fpm -n "__fish_fpm_using_subcommand help; and not __fish_seen_subcommand_from start stop restart reload upgrade status ping trace engines migrate init help" -f -a "trace" -d 'Print the PHP stack of every busy worker'
 complete -c fpm -n "__fish_fpm_using_subcommand help; and not __fish_seen_subcommand_from start stop restart reload upgrade status ping trace engines migrate init help" -f -a "engines" -d 'List the PHP versions that this program can run, each with its php-fpm'
 complete -c fpm -n "__fish_fpm_using_subcommand help; and not __fish_seen_subcommand_from start stop restart reload upgrade status ping trace engines migrate init help" -f -a "migrate" -d 'Rewrite a php-fpm configuration as fpm.toml and pool.d/'
-complete -c fpm -n "__fish_fpm_using_subcommand help; and not __fish_seen_subcommand_from start stop restart reload upgrade status ping trace engines migrate init help" -f -a "init" -d 'Write a configuration sized for this machine, and print the nginx block for it'
+complete -c fpm -n "__fish_fpm_using_subcommand help; and not __fish_seen_subcommand_from start stop restart reload upgrade status ping trace engines migrate init help" -f -a "init" -d 'Write a first configuration, and print the nginx block for it'
 complete -c fpm -n "__fish_fpm_using_subcommand help; and not __fish_seen_subcommand_from start stop restart reload upgrade status ping trace engines migrate init help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'

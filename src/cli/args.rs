@@ -137,7 +137,7 @@ pub enum Command {
         #[arg(default_value = ".", value_name = "DIR", value_hint = ValueHint::DirPath)]
         directory: PathBuf,
     },
-    /// Write a configuration sized for this machine, and print the nginx block for it
+    /// Write a first configuration, and print the nginx block for it
     Init {
         /// Where to write; no file is overwritten
         #[arg(default_value = ".", value_name = "DIR", value_hint = ValueHint::DirPath)]

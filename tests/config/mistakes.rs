@@ -10,7 +10,7 @@ fn every_mistake_in_an_ini_file_is_reported_once_in_one_run() {
 ERROR: [f.conf:3] unable to parse value for entry 'pm': invalid process manager (static, dynamic or ondemand)
  --> f.conf:3:6
 3 | pm = dinamic
-  |      ^^^^^^^ expected one of: static, dynamic, ondemand
+  |      ^^^^^^^ expected one of: static, dynamic, ondemand, auto
 ERROR: [f.conf:4] unknown entry 'pm.max_chilren'
  --> f.conf:4:1
 4 | pm.max_chilren = 5
