@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use nix::unistd::{SysconfVar, sysconf};
 
 use super::group;
 
@@ -29,8 +28,8 @@ pub struct Usage {
 pub fn runnable_beyond_cores() -> Option<i64> {
     let text = std::fs::read_to_string("/proc/loadavg").ok()?;
     let runnable: i64 = text.split([' ', '/']).nth(3)?.parse().ok()?;
-    static CORES: LazyLock<i64> =
-        LazyLock::new(|| sysconf(SysconfVar::_NPROCESSORS_ONLN).ok().flatten().map_or(1, i64::from));
+    // SAFETY: it only gives a number.
+    static CORES: LazyLock<i64> = LazyLock::new(|| unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) } as i64);
     Some(runnable - *CORES)
 }
 
