@@ -116,7 +116,10 @@ pub fn contested_addresses(pools: &[Pool]) -> HashMap<&Address, Option<&str>> {
     for pool in pools {
         pool.addresses().for_each(|address| claims.entry(address).or_default().push(&pool.name));
     }
-    let is_named_after = |address: &Address, name: &str| matches!(address, Address::Unix(path) if path.file_stem().is_some_and(|stem| stem == name));
+    let is_named_after = |address: &Address, name: &str| match address {
+        Address::Unix(path) => path.file_stem().is_some_and(|stem| stem == name),
+        _ => false,
+    };
     let contested = claims.into_iter().filter(|(_, names)| names.len() > 1);
     contested.map(|(address, names)| (address, names.into_iter().find(|name| is_named_after(address, name)))).collect()
 }

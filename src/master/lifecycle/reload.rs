@@ -142,7 +142,7 @@ impl Reloads {
                 };
             }
             // A tenant's own code decides how long its trial takes, so an operator does not wait for it.
-            Step::Trying(trial) if matches!(reload.scope, Scope::Renew(_)) && self.pending.has_operators() => {
+            Step::Trying(trial) if !reload.scope.is_operators() && self.pending.has_operators() => {
                 trial.abandon(in_force, fleet, ctx);
                 self.pending.add(reload.scope, reload.clients);
                 return self.advance(in_force, fleet, ctx);

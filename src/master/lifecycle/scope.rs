@@ -15,6 +15,10 @@ pub enum Scope {
 }
 
 impl Scope {
+    pub fn is_operators(&self) -> bool {
+        !matches!(self, Self::Renew(_))
+    }
+
     /// The one pool that it is about, if it is not about all.
     pub fn pool(&self) -> Option<&str> {
         if let Self::Pool(name) | Self::Renew(name) = self { Some(name) } else { None }
@@ -41,12 +45,12 @@ impl<Client> Pending<Client> {
     }
 
     pub fn has_operators(&self) -> bool {
-        self.0.iter().any(|(scope, _)| !matches!(scope, Scope::Renew(_)))
+        self.0.iter().any(|(scope, _)| scope.is_operators())
     }
 
     /// An operator's reload goes before those that tenants cause.
     pub fn take(&mut self) -> Option<(Scope, Vec<Client>)> {
-        self.0.remove(self.0.iter().position(|(scope, _)| !matches!(scope, Scope::Renew(_))).unwrap_or(0))
+        self.0.remove(self.0.iter().position(|(scope, _)| scope.is_operators()).unwrap_or(0))
     }
 }
 

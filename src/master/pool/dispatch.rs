@@ -8,7 +8,7 @@ use super::connection::Input;
 use super::connections::Connections;
 use super::orders::Undelivered;
 use super::overload::{LONG_WAIT, Load, Overload};
-use super::queue::{Job, Queue, USUAL_BACKLOG, Waiting};
+use super::queue::{self, Job, Queue, USUAL_BACKLOG, Waiting};
 use super::rules::Rules;
 use super::stats::Stats;
 use super::workers::Workers;
@@ -33,6 +33,7 @@ pub struct Dispatcher<'a> {
     pub workers: &'a mut Workers,
     pub connections: &'a mut Connections,
     pub stats: &'a mut Stats,
+    pub overload: &'a mut Overload,
     pub rules: &'a Rules,
     pub ctx: &'a mut Ctx,
 }
@@ -113,20 +114,29 @@ impl Dispatcher<'_> {
     }
 
     /// Carries out `pm.overload = shed`, and gives the next deadline.
-    pub fn cut_standing_queue(&mut self, overload: &mut Overload) -> Option<Moment> {
+    pub fn cut_standing_queue(&mut self) -> Option<Moment> {
         let now = self.ctx.now;
-        if overload.observe(self.load(), now) {
+        if !self.rules.config().pm.sheds || self.queue.is_empty() {
+            self.overload.observe(Load::default(), now);
+            return None;
+        }
+        // Requests that wait for a fork or a boot are no overload. Replacements alone are never so many.
+        let census = self.workers.census();
+        if 4 * census.booting > census.total || !self.workers.iter().any(|worker| worker.is_serving()) {
+            return None;
+        }
+        if self.overload.observe(self.load(), now) {
             let text = "is overloaded, and answers the requests that have waited longest with 503 (pm.overload = shed)";
             self.rules.generation.complain(Level::Warning, text, self.ctx);
         }
         let mut index = self.queue.partition_point(|waiting| waiting.is_spared);
         loop {
             let &Waiting { job: Job::Request(id), since, .. } = self.queue.get(index)? else { return None };
-            let times = [Some(since + LONG_WAIT), overload.cut_time(since)];
+            let times = [Some(since + LONG_WAIT), self.overload.cut_time(since)];
             let [is_long, is_cut] = times.map(|time| time.is_some_and(|time| now >= time));
             let has_left = (is_long || is_cut) && has_client_left(id, self.connections);
             if has_left {
-                overload.note_departure();
+                self.overload.note_departure();
             } else if !is_cut {
                 return earliest(times.map(|time| time.filter(|&time| time > now)));
             }
@@ -134,7 +144,7 @@ impl Dispatcher<'_> {
                 self.queue[index].is_spared = true;
                 index += 1;
             } else if let Some(oldest) = self.queue.remove(index) {
-                overload.note_cut(now);
+                self.overload.note_cut(now);
                 self.stats.shed_requests += 1;
                 self.turn_away(oldest, "was shed");
             }
@@ -144,8 +154,8 @@ impl Dispatcher<'_> {
     fn load(&self) -> Load {
         let starts = self.workers.iter().filter_map(|worker| Some(worker.child.scoreboard.running()?.1));
         Load {
-            oldest: self.queue.front().map(|oldest| oldest.since),
-            present: self.queue.len() + self.workers.iter().filter(|worker| worker.is_active()).count(),
+            longest_wait: queue::longest_wait(self.queue, self.ctx.now),
+            present: self.queue.len() + self.workers.active().count(),
             longest_run: starts.min().map_or(Duration::ZERO, |started| self.ctx.now - started),
         }
     }

@@ -39,7 +39,7 @@ use self::connections::Connections;
 use self::direct::Direct;
 use self::dispatch::Dispatcher;
 use self::intake::Intake;
-use self::overload::{Load, Overload};
+use self::overload::Overload;
 use self::queue::{Job, Queue, Waiting};
 use self::rules::Rules;
 pub use self::rules::{Cause, Closing};
@@ -180,8 +180,8 @@ impl Pool {
     }
 
     fn dispatcher<'a>(&'a mut self, ctx: &'a mut Ctx) -> Dispatcher<'a> {
-        let Self { queue, workers, connections, stats, rules, .. } = self;
-        Dispatcher { queue, workers, connections, stats, rules, ctx }
+        let Self { queue, workers, connections, stats, overload, rules, .. } = self;
+        Dispatcher { queue, workers, connections, stats, overload, rules, ctx }
     }
 
     /// Brings the pool in line with all that has happened, and gives its next deadline.
@@ -196,7 +196,7 @@ impl Pool {
         self.admit_arrivals(ctx);
         self.answer_pages(ctx);
         self.wind_down(ctx);
-        let for_overload = self.shed_overload(ctx);
+        let for_overload = self.dispatcher(ctx).cut_standing_queue();
         let for_queue = self.dispatcher(ctx).dispatch();
         let is_pressed = !self.queue.is_empty() || self.intake.has_seen_crowd();
         let for_size = self.sizer.attend(is_pressed, &self.workers, &self.queue, &self.rules, ctx);
@@ -213,21 +213,6 @@ impl Pool {
         let for_workers = earliest(self.workers().map(|worker| worker.deadline(ctx.now)));
         let for_connections = self.connections.deadline(ctx.now);
         earliest([for_review, for_overload, for_queue, for_size, for_forks, for_intake, for_workers, for_connections])
-    }
-
-    /// Requests that wait for a fork or a boot are no overload.
-    fn shed_overload(&mut self, ctx: &mut Ctx) -> Option<Moment> {
-        if !self.config().pm.sheds || self.queue.is_empty() {
-            self.overload.observe(Load::default(), ctx.now);
-            return None;
-        }
-        // Replacements alone are never so many.
-        let census = self.workers.census();
-        if 4 * census.booting > census.total || !self.workers().any(Worker::is_serving) {
-            return None;
-        }
-        let Self { queue, workers, connections, stats, rules, overload, .. } = self;
-        Dispatcher { queue, workers, connections, stats, rules, ctx }.cut_standing_queue(overload)
     }
 
     fn note_load(&mut self, now: Moment) {
@@ -360,7 +345,7 @@ impl Pool {
                 Kind::Task { max_queue, .. } => max_queue,
                 _ => self.queue.len() + ctx.budget.room_for_pool(self.connections.len()),
             },
-            queue_wait: self.queue.front().map_or(Duration::ZERO, |oldest| ctx.now - oldest.since),
+            queue_wait: queue::longest_wait(&self.queue, ctx.now),
             max_children: pm.chosen_size().unwrap_or(self.workers.census().total.max(self.sizer.size())),
             max_children_reached: match pm.mode {
                 Mode::Auto { .. } => snapshot.limit_reached,

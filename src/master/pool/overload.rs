@@ -21,8 +21,7 @@ const AFTERMATH: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Default)]
 pub struct Load {
-    /// When the first of the waiting requests came.
-    pub oldest: Option<Moment>,
+    pub longest_wait: Duration,
     /// Those that wait or run.
     pub present: usize,
     /// The age of the oldest that runs.
@@ -68,8 +67,7 @@ impl Standing {
 
 impl Overload {
     /// Says whether an overload has just begun.
-    pub fn observe(&mut self, Load { oldest, present, longest_run }: Load, now: Moment) -> bool {
-        let wait = oldest.map_or(Duration::ZERO, |came| now - came);
+    pub fn observe(&mut self, Load { longest_wait: wait, present, longest_run }: Load, now: Moment) -> bool {
         let allowed_wait = REPLY_TIME.saturating_sub(longest_run).clamp(WAITS[0], WAITS[1]);
         let was_suspected = matches!(self, Self::Suspected(_));
         *self = match std::mem::take(self) {
@@ -126,7 +124,14 @@ mod tests {
             let now = Moment(millis * 1_000_000);
             let waited = |came: Moment| (now - came).as_millis() as u64;
             queue.extend(vec![now; arrivals(millis, queue.len())]);
-            overload.observe(Load { oldest: queue.front().copied(), present: queue.len(), ..Load::default() }, now);
+            overload.observe(
+                Load {
+                    longest_wait: queue.front().map_or(Duration::ZERO, |&came| now - came),
+                    present: queue.len(),
+                    ..Load::default()
+                },
+                now,
+            );
             while let Some(&came) = queue.front() {
                 if waited(came) > patience {
                     overload.note_departure();

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::time::Duration;
 
 use crate::config::{self, Dispatch, DispatchKey};
 use crate::fastcgi::Params;
@@ -37,6 +38,10 @@ impl Waiting {
 }
 
 pub type Queue = VecDeque<Waiting>;
+
+pub fn longest_wait(queue: &Queue, now: Moment) -> Duration {
+    queue.front().map_or(Duration::ZERO, |oldest| now - oldest.since)
+}
 
 /// A key belongs to a position, not to a process. A new worker takes that of one that has gone, so no key moves.
 pub fn position_for(params: &Params, config: &config::Pool) -> Option<usize> {

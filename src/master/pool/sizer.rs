@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::queue::Queue;
+use super::queue::{self, Queue};
 use super::rules::Rules;
 use super::scaling::FEWEST_AUTO;
 use super::sizing::{Reading, Sizing};
@@ -103,7 +103,7 @@ impl Sizer {
         rules: &Rules,
         ctx: &mut Ctx,
     ) -> Option<Moment> {
-        let is_crowded = || workers.iter().filter(|worker| worker.is_active()).count() > cores_of(rules, ctx) + 1;
+        let is_crowded = || workers.active().count() > cores_of(rules, ctx) + 1;
         if !is_auto(rules) || !is_pressed && self.ceiling(rules, ctx.now).is_none() && !is_crowded() {
             return None;
         }
@@ -126,7 +126,7 @@ impl Sizer {
     }
 
     fn read(&mut self, is_pressed: bool, workers: &Workers, queue: &Queue, rules: &Rules, ctx: &mut Ctx) {
-        let (census, busy) = (workers.census(), workers.iter().filter(|worker| worker.is_active()).count());
+        let (census, busy) = (workers.census(), workers.active().count());
         let cores = cores_of(rules, ctx);
         let survey = self.survey(workers, busy, self.sizing.long_age(cores), ctx);
         let idle = workers.iter().filter(|worker| !worker.is_active() && worker.is_current());
@@ -141,7 +141,7 @@ impl Sizer {
             blocked: survey.blocked,
             long: survey.long.round() as usize,
             waiting: queue.len(),
-            longest_wait: queue.front().map_or(Duration::ZERO, |oldest| ctx.now - oldest.since),
+            longest_wait: queue::longest_wait(queue, ctx.now),
             is_pressed,
             requests: workers.finished(),
             cores,
@@ -158,7 +158,7 @@ impl Sizer {
     }
 
     fn survey(&mut self, workers: &Workers, busy: usize, long_age: Duration, ctx: &Ctx) -> Survey {
-        let mut chosen: Vec<_> = workers.iter().filter(|worker| worker.is_active()).collect();
+        let mut chosen: Vec<_> = workers.active().collect();
         let next = chosen.partition_point(|worker| Some(worker.child.id) <= self.last_inspected);
         chosen.rotate_left(next);
         chosen.truncate(SAMPLE);

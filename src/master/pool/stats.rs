@@ -96,7 +96,7 @@ impl Stats {
     }
 
     pub fn note_load(&mut self, workers: &Workers, queue: &Queue, most_workers: usize, now: Moment) {
-        let active = workers.iter().filter(|worker| worker.is_active()).count();
+        let active = workers.active().count();
         self.max_queue = self.max_queue.max(queue.len());
         self.max_active = self.max_active.max(active);
         self.waiting_since = match queue.front() {

@@ -81,6 +81,10 @@ impl Workers {
         self.iter().map(of_one).fold(self.departed_work.requests, u64::wrapping_add)
     }
 
+    pub fn active(&self) -> impl Iterator<Item = &Worker> {
+        self.iter().filter(|worker| worker.is_active())
+    }
+
     pub fn free(&self) -> impl Iterator<Item = &Worker> {
         self.iter().filter(|worker| worker.is_free())
     }
