@@ -21,6 +21,9 @@ pub type Trial = for<'a> fn(&'a Side, &'a Options) -> Round<'a>;
 const READY: &str = "ready to handle connections";
 const RELOAD_SPAN: Duration = Duration::from_secs(2);
 const SETTLING_TIME: Duration = Duration::from_secs(2);
+/// PHP keeps as much heap as a running average of its requests has needed. Until that has caught up, it maps some anew
+/// for each, and a worker that had to compile gets there sooner.
+const HEAP_SETTLING_REQUESTS: usize = 4;
 /// Counting workers takes the cores from them.
 const COUNTING_PAUSE: Duration = Duration::from_millis(25);
 /// For fpm to weigh its caches, and to free those above the budget.
@@ -56,6 +59,7 @@ pub fn load_on_new_processes<'a>(side: &'a Side, options: &'a Options) -> Round<
             watch("the old workers have gone", || !old.iter().any(|&pid| process::is_alive(pid)));
         }
         warm(&mut running, side, options);
+        running.client.run(Duration::ZERO, HEAP_SETTLING_REQUESTS * side.workers);
         drive(&mut running, options.seconds, 1).0
     })
 }
