@@ -1,20 +1,23 @@
 //! PHP's `max_execution_time` timer, without its three system calls for each request.
 //!
 //! Setting the limit only notes it. The worker's signal thread gets a tick for every so much CPU time that the process
-//! uses, and starts the real timer for a limit that has lasted from one tick to the next.
+//! uses, and starts the real timer for a limit that has lasted from one tick to the next. For requests that long the
+//! ticks cost more than the calls, so after one they pause for a while.
 
+use std::ffi::c_void;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use nix::sys::signal::{SigEvent, SigevNotify, Signal};
-use nix::sys::timer::{Expiration, Timer, TimerSetTimeFlags};
-use nix::time::ClockId;
+use nix::sys::time::TimeSpec;
 
 use super::{process, worker_signal};
 
 /// A limit is kept to within this.
 const TICK: Duration = Duration::from_millis(20);
+/// A pause lasts until the limit has been lifted so often, which each request does as it ends.
+const PAUSE: u32 = 100;
 
 // The limit's seconds are in the low half of its word, then come two flags, then a count of the times it was set.
 const SECONDS: u64 = u32::MAX as u64;
@@ -25,16 +28,29 @@ const ONE_SETTING: u64 = 1 << 34;
 static LIMIT: AtomicU64 = AtomicU64::new(0);
 static IS_STARTING: AtomicBool = AtomicBool::new(false);
 static HAS_TICKS: AtomicBool = AtomicBool::new(false);
+static TICK_TIMER: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
+static PAUSE_LEFT: AtomicU32 = AtomicU32::new(0);
 
 /// Starts the ticks, as this signal to the calling thread, which must then call [`tick`].
 pub(super) fn start_ticks(signal: Signal) {
     // nix can address a thread only with glibc, though musl does it as well.
     let mut event = SigEvent::new(SigevNotify::SigevSignal { signal, si_value: 0 }).sigevent();
     (event.sigev_notify, event.sigev_notify_thread_id) = (libc::SIGEV_THREAD_ID, process::thread_id());
-    if let Ok(mut timer) = Timer::new(ClockId::CLOCK_PROCESS_CPUTIME_ID, SigEvent::from(&event)) {
-        HAS_TICKS.store(timer.set(Expiration::Interval(TICK.into()), TimerSetTimeFlags::empty()).is_ok(), SeqCst);
-        std::mem::forget(timer);
+    let mut timer = std::ptr::null_mut();
+    // SAFETY: both pointers are to live values.
+    if unsafe { libc::timer_create(libc::CLOCK_PROCESS_CPUTIME_ID, &mut event, &mut timer) } == 0 {
+        TICK_TIMER.store(timer, SeqCst);
+        tick_every(TICK);
     }
+}
+
+/// Zero stops the ticks.
+fn tick_every(interval: Duration) {
+    let every = *TimeSpec::from_duration(interval).as_ref();
+    let setting = libc::itimerspec { it_interval: every, it_value: every };
+    // SAFETY: the timer is never deleted, and its old setting is not asked for.
+    let is_set = unsafe { libc::timer_settime(TICK_TIMER.load(SeqCst), 0, &setting, std::ptr::null_mut()) } == 0;
+    HAS_TICKS.store(is_set && !interval.is_zero(), SeqCst);
 }
 
 fn set_real_timer(span: Duration) {
@@ -47,13 +63,22 @@ fn set_real_timer(span: Duration) {
 /// Sets the limit, or with 0 lifts it. Safe to call in a signal handler.
 pub fn set(seconds: u32) {
     let count = (LIMIT.load(SeqCst) & !(ONE_SETTING - 1)).wrapping_add(ONE_SETTING);
+    // A pause begins and ends only where there is no limit to carry over.
+    let may_switch = seconds == 0 && !worker_signal::is_forked_child();
     if !HAS_TICKS.load(SeqCst) || worker_signal::is_forked_child() {
         set_real_timer(Duration::from_secs(seconds.into()));
+        if may_switch && PAUSE_LEFT.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)) == Ok(1) {
+            tick_every(TICK);
+        }
     } else if LIMIT.swap(count | u64::from(seconds), SeqCst) & RUNNING != 0 {
         while IS_STARTING.load(SeqCst) {
             std::thread::yield_now();
         }
         set_real_timer(Duration::ZERO);
+        if may_switch {
+            tick_every(Duration::ZERO);
+            PAUSE_LEFT.store(PAUSE, SeqCst);
+        }
     }
 }
 

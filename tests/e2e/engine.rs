@@ -24,6 +24,23 @@ fn the_time_limit_ends_each_endless_script_and_no_other() {
     assert_eq!([server.get("/renewed.php").ok(), server.get("/lifted.php").ok()], ["done", "done"]);
 }
 
+#[test]
+fn the_time_limit_holds_whether_long_or_short_requests_came_before() {
+    let server = fpm()
+        .pool(ONE_WORKER)
+        .pool("php_value[max_execution_time] = 1")
+        .script("endless.php", "while (true);")
+        .script("short.php", "echo 'done';")
+        .script("long.php", &format!("{} echo 'done';", burn(0.6)))
+        .start();
+    // The limit is kept in one way after a long request, and in the other again after a hundred short ones.
+    for short_ones in [0, 150] {
+        assert_eq!([server.get("/long.php").ok(), server.get("/long.php").ok()], ["done", "done"]);
+        (0..short_ones).for_each(|_| assert_eq!(server.get("/short.php").ok(), "done"));
+        assert!(server.get("/endless.php").text().contains("Maximum execution time of 1 second exceeded"));
+    }
+}
+
 /// PHP code that uses this much CPU time.
 pub fn burn(seconds: f64) -> String {
     let used = "(($u = getrusage())['ru_utime.tv_sec'] + $u['ru_stime.tv_sec'] + ($u['ru_utime.tv_usec'] + $u['ru_stime.tv_usec']) / 1e6)";
