@@ -22,14 +22,14 @@ pub fn run(mut setup: Setup, inheritance: &mut Inheritance, running: Option<Addr
         Err(reason) => return StartError::Setup(reason).give_up(&mut logs),
     };
     let (options, Setup { args, arguments, mut launcher, .. }) = (setup.options_for(configuration), setup);
-    let (loaded, dump) = {
+    let (config, messages, dump) = {
         let mut php = launcher.php_names();
         let loaded = config::load(&options, &mut php);
         let dump = if args.test > 1 && loaded.config.is_some() { loaded.dump(&mut php) } else { Vec::new() };
-        (loaded, dump)
+        (loaded.config, loaded.messages, dump)
     };
-    let Some(config) = loaded.config else {
-        logs.say_all(&loaded.messages);
+    let Some(config) = config else {
+        logs.say_all(&messages);
         return StartError::Setup(String::new()).give_up(&mut logs);
     };
     let daemonizes = config.global.daemonize && args.test == 0;
@@ -52,7 +52,7 @@ pub fn run(mut setup: Setup, inheritance: &mut Inheritance, running: Option<Addr
             return StartError::Setup(format!("{reason}\nfailed to post process the configuration")).give_up(&mut logs);
         }
     }
-    logs.say_all(&loaded.messages);
+    logs.say_all(&messages);
 
     // A restart stops nothing until it knows that the configuration is good.
     if (args.test > 0 || running.is_some())

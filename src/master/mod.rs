@@ -401,7 +401,11 @@ impl Master {
                 self.control.admit_guests(&self.in_force.config, socket, &mut self.ctx);
             }
             Progress::Upgradable => self.begin_upgrade(),
-            Progress::Completed(reload) => self.complete_reload(&reload),
+            Progress::Completed(reload) => {
+                self.complete_reload(&reload);
+                // Reading a configuration takes several times the memory of its result.
+                sys::memory::return_freed();
+            }
             Progress::Failed(reload, error) => self.fail_reload(&reload, error),
         }
         true

@@ -188,6 +188,15 @@ impl Gauge {
     }
 }
 
+/// glibc otherwise keeps what has been freed in the midst of its heap.
+pub fn return_freed() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it touches only memory that nobody has.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 pub(super) fn page_size() -> usize {
     nix::unistd::sysconf(nix::unistd::SysconfVar::PAGE_SIZE).ok().flatten().expect("every system has pages") as usize
 }

@@ -261,6 +261,8 @@ impl Intake {
             if let Some(listener) = self.listener(port) {
                 listener.remove_file();
             }
+            // A look costs a sixth of an accept that finds nothing, which counts with a thousand pools.
+            self.acceptors[port as usize].take_if(|acceptor| !acceptor.listener().has_waiting());
             self.accept_all(port, Connections::read, CLOSING_ROUNDS, connections, rules, ctx);
         }
     }
