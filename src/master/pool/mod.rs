@@ -266,7 +266,7 @@ impl Pool {
         let is_for_status = connection.port == Port::Status;
         let has_pages = is_for_status || config.status.status_path.is_some() || config.status.ping_path.is_some();
         let mut params = Params::default();
-        if (has_pages || config.dispatch != Dispatch::Idle)
+        if (has_pages || matches!(config.dispatch, Dispatch::Affinity(_)))
             && let Err(error) = connection.decoder.params(&mut params)
         {
             return self.connections.refuse(id, &error.complaint(), &self.rules, ctx);
