@@ -141,6 +141,26 @@ fn input_that_comes_as_a_slot_is_let_go_is_read_by_exactly_one() {
 }
 
 #[test]
+fn a_slot_is_requeued_or_its_hang_up_is_left_to_its_holder() {
+    model(|| {
+        let word = Arc::new(slot_held_by(Some(1)));
+        let (second_has_it, is_requeued) = race(&word, |it| it.claim(GENERATION, 2, true), |it| it.requeue(GENERATION));
+        assert!(second_has_it == is_requeued && word.has_hung_up() != is_requeued && !word.is_requeued(GENERATION));
+        assert_eq!(word.hold_of(if is_requeued { 2 } else { 1 }), Some(Hold::Claimed));
+    });
+}
+
+#[test]
+fn a_requeued_slot_is_known_as_such_until_it_is_claimed() {
+    model(|| {
+        let word = slot_held_by(Some(1));
+        word.start_reading();
+        assert!(word.requeue(GENERATION) && word.is_requeued(GENERATION) && !word.is_requeued(GENERATION + 1));
+        assert!(word.claim(GENERATION, 2, false) && word.release(GENERATION) && !word.is_requeued(GENERATION));
+    });
+}
+
+#[test]
 fn an_old_event_gets_no_hold_on_the_slots_next_connection() {
     model(|| {
         let word = Arc::new(slot_held_by(Some(MASTER)));

@@ -163,7 +163,7 @@ impl SlotWord {
     /// Takes a slot for which an event came, or marks it if another holds it.
     pub fn claim(&self, generation: u32, holder: u32, hung_up: bool) -> bool {
         let mark = if hung_up { MORE_INPUT | HUNG_UP } else { MORE_INPUT };
-        let change = |word| if word & HOLDER == 0 { word | u64::from(holder) } else { word | mark };
+        let change = |word| if word & HOLDER == 0 { word & GENERATION | u64::from(holder) } else { word | mark };
         self.update(generation, change).is_some_and(|old| old & HOLDER == 0)
     }
 
@@ -175,6 +175,17 @@ impl SlotWord {
     pub fn release(&self, generation: u32) -> bool {
         let change = |word| if word & MORE_INPUT == 0 { word & GENERATION } else { word & !MORE_INPUT };
         self.update(generation, change).is_none_or(|old| old & MORE_INPUT == 0)
+    }
+
+    /// Lets go though input may have come, and leaves the mark for the next holder. False if the peer has closed.
+    pub fn requeue(&self, generation: u32) -> bool {
+        let change = |word| if word & HUNG_UP == 0 { word & GENERATION | MORE_INPUT } else { word };
+        self.update(generation, change).is_some_and(|old| old & HUNG_UP == 0)
+    }
+
+    /// Whether nobody has claimed it since then.
+    pub fn is_requeued(&self, generation: u32) -> bool {
+        self.word.load(SeqCst) == u64::from(generation) << 32 | MORE_INPUT
     }
 
     /// Whether the event behind a mark said that the peer has closed, which no later event will repeat.

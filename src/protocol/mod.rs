@@ -11,6 +11,7 @@ mod manager_spec;
 mod message;
 mod payload;
 pub mod preload;
+pub mod requeue;
 pub mod scoreboard;
 pub mod slot_table;
 

@@ -37,6 +37,11 @@ impl ReadySet {
         self.arm(connection, EpollEvent::new(EpollFlags::EPOLLIN | EpollFlags::EPOLLRDHUP | EpollFlags::EPOLLET, token))
     }
 
+    /// Gives one event with this token, behind those that wait, by way of a descriptor that is ready for writing.
+    pub fn announce(&self, writable: impl AsFd, token: u64) -> io::Result<()> {
+        self.arm(writable, EpollEvent::new(EpollFlags::EPOLLOUT | EpollFlags::EPOLLONESHOT, token))
+    }
+
     fn arm(&self, fd: impl AsFd, mut event: EpollEvent) -> io::Result<()> {
         match self.epoll.modify(&fd, &mut event) {
             Err(nix::Error::ENOENT) => Ok(self.epoll.add(fd, event)?),
@@ -79,9 +84,10 @@ impl ReadySet {
 
 impl From<&EpollEvent> for Ready {
     fn from(event: &EpollEvent) -> Self {
+        let hung_up = !(EpollFlags::EPOLLIN | EpollFlags::EPOLLOUT).contains(event.events());
         match event.data() {
             LISTENER => Self::Listener,
-            token => Self::Connection { token, hung_up: event.events() != EpollFlags::EPOLLIN },
+            token => Self::Connection { token, hung_up },
         }
     }
 }

@@ -27,6 +27,10 @@ impl ReadySet {
         Err(io::ErrorKind::Unsupported.into())
     }
 
+    pub fn announce(&self, _: impl AsFd, _: u64) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
     pub fn remove(&self, _: impl AsFd) {}
 
     pub fn wait(&self) -> Option<Ready> {

@@ -13,6 +13,7 @@ use crate::config::Level;
 use crate::fastcgi::BodyLength;
 use crate::log::Throttle;
 use crate::protocol::claim::Availability;
+use crate::protocol::requeue::Requeuer;
 use crate::protocol::slot_table::{Slot, SlotTable};
 use crate::protocol::{Adoption, Attachment, DirectPath, Disposition, Order, Payload, Report};
 use crate::status::ExitReason;
@@ -39,6 +40,7 @@ pub struct Direct {
     set: ReadySet,
     table: Shared<SlotTable>,
     copies: Copies,
+    requeuer: Requeuer,
     refusals: Throttle<5>,
 }
 
@@ -50,6 +52,7 @@ impl Direct {
             set: path.ready_set.into_owned()?.into(),
             table: Shared::map(path.slot_table.into_owned()?)?,
             copies: Copies::new(),
+            requeuer: Requeuer::default(),
             refusals: Throttle::default(),
         })
     }
@@ -357,6 +360,27 @@ impl Worker {
         self.exchange.detach().map(|connection| direct.copies.put(slot, connection.fd.withdraw())).is_some()
     }
 
+    /// The same for one whose next request may have come, and is still unread.
+    fn requeue_slot(&mut self) -> bool {
+        let is_quiet = self.exchange.is_kept() && !self.exchange.head_is_late() && !self.exchange.has_input();
+        let (Some(direct), Some(connection)) = (&mut self.direct, &self.exchange.connection) else { return false };
+        let (Origin::Kept(slot), true, false) = (connection.origin, is_quiet, connection.hung_up) else { return false };
+        let Direct { requeuer, table, set, copies, .. } = direct;
+        if !table.is_open() || !requeuer.requeue(slot, self.id.holder(), table, set, self.link) {
+            return false;
+        }
+        self.exchange.detach().map(|connection| copies.put(slot, connection.fd.withdraw())).is_some()
+    }
+
+    /// For a worker that takes no other job.
+    pub(super) fn give_up_all_connections(&mut self) {
+        self.give_up_connection();
+        let unclaimed = self.direct.as_ref().and_then(|direct| direct.requeuer.unclaimed(&direct.table));
+        if let Some(slot) = unclaimed.filter(|&slot| self.claim_slot(slot, false)) {
+            self.give_back(slot);
+        }
+    }
+
     pub(super) fn give_up_connection(&mut self) {
         self.release_slot();
         if let Some(report) = self.part() {
@@ -367,6 +391,9 @@ impl Worker {
     /// Parts with the connection, and gives the report that the master must then get. A kept one that only this
     /// worker knows stays with it if the master refuses it.
     fn part(&mut self) -> Option<Report> {
+        if self.requeue_slot() {
+            return None;
+        }
         let (connection, disposition) = (self.exchange.connection.as_ref()?, self.exchange.disposition());
         let is_kept = matches!(disposition, Disposition::Keep(_));
         if matches!((connection.origin, &disposition), (Origin::Accepted { .. }, Disposition::Close)) {

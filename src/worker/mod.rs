@@ -375,7 +375,7 @@ impl Worker {
     pub fn take_leave(&mut self) {
         self.end_job();
         self.abort_warmup();
-        self.give_up_connection();
+        self.give_up_all_connections();
         if self.booted {
             // What still runs is not the last user's.
             self.exchange.params.clear();

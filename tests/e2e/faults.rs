@@ -31,6 +31,34 @@ fn a_crash_gives_502_on_new_kept_and_handed_connections() {
 }
 
 #[test]
+fn a_request_that_came_during_an_early_reply_outlives_that_worker() {
+    let lingering = "; fastcgi_finish_request(); touch(\"$gate.finished\");
+        while (!file_exists(\"$gate.end\")) usleep(5000);";
+    for is_killed in [true, false] {
+        let builder = site().pool("pm.max_children = 2\npm.max_requests = 1");
+        let server = builder.script("hold.php", &[HOLD, lingering].concat()).start();
+        let (kept, (gate, request)) = (server.kept(), gate_request(&server.root(), ""));
+        until("both workers wait", || server.status()["pools"][0]["idle"] == 2);
+        let mut first = Held::new(&server, kept, (gate.clone(), request));
+        // The other worker spends the event of this request before it takes its own.
+        first.connection.send(&server.request("/pid.php").keep_alive());
+        let _other = server.hold();
+
+        process::signal(server.pid(), Signal::SIGSTOP);
+        let worker = first.worker;
+        let mut connection = first.release(&server);
+        until("the worker has let go", || server.path(&format!("{gate}.finished")).exists());
+        if is_killed {
+            process::signal(worker, Signal::SIGKILL);
+        }
+        server.write(&format!("{gate}.end"), "");
+        until("the worker has gone", || !is_alive(worker));
+        process::signal(server.pid(), Signal::SIGCONT);
+        assert_ne!(pid_in(&connection.reply()), worker);
+    }
+}
+
+#[test]
 fn a_stack_overflow_reaches_nginx_as_502_and_runs_once() {
     let code = "file_put_contents('{dir}/tmp/runs', 'x', FILE_APPEND);
         for ($i = 0; $i < 300000; $i++) { $outer = new stdClass; $outer->inner = $list ?? null; $list = $outer; }

@@ -465,10 +465,9 @@ impl Worker {
         }
     }
 
-    /// Whether it may have been woken for an event of the ready set that it never acted on.
+    /// Whether an event of the ready set may end with it: one that it never acted on, or one that it had repeated.
     pub fn may_hold_event(&self) -> bool {
-        let is_between_requests = self.child.scoreboard.running().is_none();
-        self.history.admitted.is_some() && !self.history.has_taken_leave && is_between_requests
+        self.history.admitted.is_some() && !self.history.has_taken_leave
     }
 
     pub fn exit_reason(&self) -> ExitReason {

@@ -14,6 +14,7 @@ use super::plan::TASKS;
 use crate::config;
 use crate::fastcgi::{Decoder, Head, Params};
 use crate::protocol::claim::Availability;
+use crate::protocol::requeue::Requeuer;
 use crate::protocol::scoreboard::{Reply, Scoreboard};
 use crate::protocol::slot_table::{Slot, SlotTable};
 use crate::protocol::{
@@ -53,6 +54,7 @@ struct Direct {
     set: ReadySet,
     table: Shared<SlotTable>,
     copies: HashMap<u64, OwnedFd>,
+    requeuer: Requeuer,
 }
 
 struct Connection {
@@ -226,7 +228,7 @@ impl Worker {
             State::Booting { fails: true, .. } => return Step::Ended(70 << 8),
             State::Booting { .. } => self.ask(&Report::Ready, Question::Admission),
             State::Between if self.scoreboard.must_retire() || self.requests_left == Some(0) => {
-                self.tell(&Report::Leaving(ExitReason::MaxRequests));
+                self.take_leave();
                 return Step::Ended(0);
             }
             State::Between => self.wait(now),
@@ -248,6 +250,15 @@ impl Worker {
             State::Expired => return Step::Waits(None),
         };
         Step::Acted
+    }
+
+    fn take_leave(&self) {
+        if let Some(Direct { requeuer, table, .. }) = &self.direct
+            && let Some(slot) = requeuer.unclaimed(table).filter(|&slot| table.claim(slot, self.id.holder(), false))
+        {
+            self.tell(&Report::Release { slot: Some(slot), disposition: Disposition::Unread });
+        }
+        self.tell(&Report::Leaving(ExitReason::MaxRequests));
     }
 
     /// The signal thread's part.
@@ -319,6 +330,7 @@ impl Worker {
                     set: path.ready_set.into_owned().unwrap().into(),
                     table: Shared::map(path.slot_table.into_owned().unwrap()).unwrap(),
                     copies: HashMap::new(),
+                    requeuer: Requeuer::default(),
                 });
                 State::OnChannel { since: scene.now }
             }
@@ -440,7 +452,8 @@ impl Worker {
     fn part(&mut self) -> State {
         let connection = self.connection.take().unwrap();
         let kept = connection.keeps.then(|| connection.decoder.replay());
-        let is_quiet = kept.as_ref().is_some_and(Vec::is_empty) && !socket::has_input(&connection.fd);
+        let has_read_nothing = kept.as_ref().is_some_and(Vec::is_empty);
+        let is_quiet = has_read_nothing && !socket::has_input(&connection.fd);
         let disposition = kept.map_or(Disposition::Close, |bytes| Disposition::Keep(bytes.into()));
         match (connection.origin, &mut self.direct) {
             (Origin::Accepted, _) if !connection.keeps => {}
@@ -450,8 +463,12 @@ impl Worker {
                 return self
                     .ask(&Report::Adopt { connection: copy, disposition, has_spoken: true }, Question::Adoption);
             }
-            (Origin::Kept(slot), Some(direct)) if is_quiet && direct.table.release(slot) => {
-                direct.copies.insert(slot.0, connection.fd);
+            (Origin::Kept(slot), Some(Direct { table, set, copies, requeuer, .. })) if has_read_nothing => {
+                if is_quiet && table.release(slot) || requeuer.requeue(slot, self.id.holder(), table, set, &self.link) {
+                    copies.insert(slot.0, connection.fd);
+                } else {
+                    self.tell(&Report::Release { slot: Some(slot), disposition });
+                }
             }
             (Origin::Kept(slot), _) => self.tell(&Report::Release { slot: Some(slot), disposition }),
             (Origin::Handed, _) => self.tell(&Report::Release { slot: None, disposition }),
