@@ -112,7 +112,7 @@ impl Side {
 
     pub fn start(&self, options: &Options) -> Running {
         let builder = self.builder(options);
-        let site = (self.app == App::WordPress).then(WordPress::start);
+        let site = (self.app == App::WordPress).then(installed_wordpress);
         let root = site.as_ref().map_or_else(|| builder.scratch().path("www"), WordPress::root);
         let (roots, address, server, other) = match self.peer_arguments() {
             None => {
@@ -124,9 +124,6 @@ impl Side {
                 (roots, Address::Unix(builder.scratch().path("www.sock")), None, Some((daemon, builder)))
             }
         };
-        if let Some(site) = &site {
-            site.install(&Nginx::builder_for(root.clone(), &address).start());
-        }
         let request = Request { keep_alive: self.keep, ..self.app.request(&root) };
         let mut load = Load {
             protocol: Protocol::FastCgi,
@@ -200,4 +197,11 @@ impl Side {
         );
         Nginx::with_http_block(port, 1, &server)
     }
+}
+
+/// A server of its own runs the installer, whose files fpm would otherwise carry from one opcache to the next.
+fn installed_wordpress() -> WordPress {
+    let (site, installer) = (WordPress::start(), Server::builder(testbed::oracle()).start());
+    site.install(&Nginx::builder_for(site.root(), installer.address()).start());
+    site
 }
