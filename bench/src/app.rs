@@ -108,7 +108,7 @@ impl App {
     pub fn directives(self) -> &'static str {
         match self {
             Self::Example(_) => "env[APP_CACHE_DIR] = {dir}/tmp/cache",
-            Self::Upload(_) => "php_admin_value[post_max_size] = 128M",
+            Self::Upload(_) => "php_admin_value[post_max_size] = 0",
             Self::Output => "catch_workers_output = yes",
             Self::Status => "pm.status_path = /status",
             Self::Tasks => {

@@ -54,6 +54,9 @@ pub struct Options {
     /// Length of one run.
     #[arg(long, default_value = "0.5", value_parser = seconds)]
     seconds: Duration,
+    /// Multiplies each row's pools, or its body, or else its workers and clients.
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..))]
+    scale: u8,
 }
 
 fn existing(path: &str) -> io::Result<PathBuf> {
@@ -93,7 +96,7 @@ fn supervised(work: impl FnOnce() -> bool) -> ExitCode {
         signal_hook::flag::register(signal, INTERRUPTED.clone()).unwrap();
     }
     let (_, most) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
-    setrlimit(Resource::RLIMIT_NOFILE, most.min(65_536), most).unwrap();
+    setrlimit(Resource::RLIMIT_NOFILE, most.min(1 << 20), most).unwrap();
     if work() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
@@ -111,6 +114,7 @@ fn run(options: &Options) -> bool {
         if options.against.is_some() {
             row.peers = vec![(Side { program: Program::OtherBuild, ..row.ours.clone() }, "")];
         }
+        row.enlarge(options.scale.into());
         if let Some(reason) = row.sides().find_map(Side::obstacle) {
             report::print_absent(&row, &format!("skipped: {reason}"));
         } else if panic::catch_unwind(|| measure(&row, options)).is_err() {

@@ -77,6 +77,14 @@ impl Row {
         Self { rounds: Some(rounds), ..self }
     }
 
+    pub fn enlarge(&mut self, factor: usize) {
+        if factor > 1 {
+            self.work += &format!("; {factor} times that");
+        }
+        self.ours.enlarge(factor);
+        self.peers.iter_mut().for_each(|(side, _)| side.enlarge(factor));
+    }
+
     pub fn sides(&self) -> impl Iterator<Item = &Side> {
         iter::once(&self.ours).chain(self.peers.iter().map(|(side, _)| side))
     }

@@ -15,6 +15,8 @@ use crate::{Options, ceiling};
 const CACHE_NEW_FILES: &str = "opcache.file_update_protection=0";
 /// How many idle connections the nginx block of docs/web-servers.md keeps.
 const DOCUMENTED_KEEPALIVE: usize = 32;
+/// By Linux's default range.
+const LOOPBACK_PORTS: usize = 28_000;
 const FIRST_TENANT_UID: usize = 61_000;
 pub const DEBIANS_POOL: &str =
     "pm = dynamic\npm.max_children = 5\npm.start_servers = 2\npm.min_spare_servers = 1\npm.max_spare_servers = 3";
@@ -76,8 +78,23 @@ impl Side {
         }
     }
 
+    pub fn enlarge(&mut self, factor: usize) {
+        match &mut self.app {
+            App::Reply(size) | App::Upload(size) => *size *= factor,
+            _ if self.pools > 1 => self.pools *= factor,
+            _ => {
+                self.workers *= factor;
+                self.connections *= factor;
+                self.in_flight *= factor;
+            }
+        }
+    }
+
     /// Why this side cannot run here.
     pub fn obstacle(&self) -> Option<&'static str> {
+        if self.tcp && self.connections > LOOPBACK_PORTS {
+            return Some("needs more ports than one address has");
+        }
         (self.tenants && !is_root()).then_some("needs root")
     }
 
