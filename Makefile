@@ -95,6 +95,12 @@ test-vm:
 	$(MAKE) build
 	scripts/test-vm $(TARGET_DIR)/release/fpm $(TARGET_DIR)/vm
 
+# Needs root. Runs `make demo` and `make test` as an ordinary user in a new Debian, for each release in SUITES.
+.PHONY: test-readme
+test-readme:
+	scripts/install-deps readme
+	for suite in $(or $(SUITES),bookworm trixie); do scripts/test-readme $$suite $(TARGET_DIR)/readme || exit 1; done
+
 check-macos:
 	scripts/check-macos
 
