@@ -110,7 +110,7 @@ impl Nginx {
         let temporary = temporary.concat();
         let config = format!(
             "{user} daemon off; pid nginx.pid; worker_processes {workers}; error_log stderr warn;
-            events {{ worker_connections 4096; }}
+            events {{ worker_connections 16384; }}
             http {{ access_log off; {temporary}\n{blocks}\n}}"
         );
         let mut command = process::command("nginx");
