@@ -134,6 +134,7 @@ impl Side {
         let (roots, address, server, other) = match self.peer_arguments() {
             None => {
                 let server = builder.start();
+                self.await_workers(&server);
                 (vec![server.pid()], server.address().clone(), Some(server), None)
             }
             Some(arguments) => {
@@ -160,6 +161,13 @@ impl Side {
         }
         let client = Client::new(&nginx.as_ref().map_or(address, |nginx| Address::loopback(nginx.port())), load);
         Running { client, roots, _nginx: nginx, server, _other: other, _site: site }
+    }
+
+    /// fpm is ready after three seconds, even if thousands of workers are still to start.
+    pub fn await_workers(&self, server: &Server) {
+        if !self.pool.contains("pm = ") {
+            server.wait_for_workers("www", self.workers);
+        }
     }
 
     /// For the programs that do not take php-fpm's flags.

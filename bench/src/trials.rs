@@ -226,7 +226,9 @@ fn timed_start(side: &Side, options: &Options) -> (Server, Sample) {
         assert_eq!(server.exit_status(), None, "the server ended");
         server.log().contains(READY)
     });
-    (server, Sample::from([(Figure::Start, begun.elapsed().as_secs_f64() * 1000.0)]))
+    let sample = Sample::from([(Figure::Start, begun.elapsed().as_secs_f64() * 1000.0)]);
+    side.await_workers(&server);
+    (server, sample)
 }
 
 fn answer_of_pool(server: &Server, number: usize) {
