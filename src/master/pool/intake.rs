@@ -209,7 +209,7 @@ impl Intake {
     pub fn attend(
         &mut self,
         can_grow: bool,
-        workers: &Workers,
+        workers: &mut Workers,
         connections: &mut Connections,
         rules: &Rules,
         ctx: &mut Ctx,
@@ -241,7 +241,7 @@ impl Intake {
         let verdict = self.pace.judge(look, ctx.now);
         self.light = self.pace.is_light().then(|| ctx.budget.light_pools.lease());
         self.needs_arming |= verdict.arm_listener;
-        workers.send_on_standby(verdict.to_standby, ctx.now);
+        workers.send_on_standby(verdict.to_standby, ctx);
         workers.recall(verdict.recall);
         if verdict.take_over {
             self.gather(connections, rules, ctx);

@@ -191,7 +191,7 @@ impl Pool {
         self.dispatcher(ctx).revoke_late_jobs();
         let has_surplus = self.sizer.trim(&mut self.workers, &self.rules, ctx);
         let can_grow = self.sizer.constraint(&self.rules, ctx.now).is_none();
-        self.intake.attend(can_grow, &self.workers, &mut self.connections, &self.rules, ctx);
+        self.intake.attend(can_grow, &mut self.workers, &mut self.connections, &self.rules, ctx);
         let for_review = self.review_connections(ctx);
         self.admit_arrivals(ctx);
         self.answer_pages(ctx);

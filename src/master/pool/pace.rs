@@ -8,7 +8,9 @@ use crate::sys::time::Moment;
 
 /// When requests come faster than this, the master looks this often instead of waking for each.
 pub const LOOK_INTERVAL: Duration = Duration::from_millis(2);
-/// The same for a pool that is steadily at work on real pages, and that a look could give no further worker. Each look takes
+/// A look reads every scoreboard, so each so many workers add an interval.
+const WORKERS_PER_INTERVAL: usize = 500;
+/// The interval for a pool that is steadily at work on real pages, and that a look could give no further worker. Each look takes
 /// the caches from a script, and so many would cost those pages a few percent.
 const RELAXED_INTERVAL: Duration = Duration::from_millis(25);
 /// Second looks at quiet pools fall on multiples of this or of `STALL_TIME`, so that all pools share one wake-up.
@@ -22,7 +24,7 @@ const LIGHT_RATE: u64 = 8;
 const LIGHT_COST: Duration = Duration::from_micros(300);
 /// The cost is averaged over about this many looks.
 const MEMORY: u64 = 32;
-/// How many workers come back from standby at each look once the pool is no longer light.
+/// How many workers come back from standby in each interval once the pool is no longer light.
 const RECALL: usize = 16;
 
 /// What the scoreboards show.
@@ -36,6 +38,18 @@ pub struct Staff {
     pub idle: usize,
     /// Whether one is neither waiting nor running a request, and so may be about to take what is ready.
     pub has_one_between: bool,
+}
+
+impl Staff {
+    /// How many times `LOOK_INTERVAL` lies between two looks at them.
+    fn intervals(&self) -> usize {
+        let most = RELAXED_INTERVAL.div_duration_f64(LOOK_INTERVAL) as usize;
+        self.current.div_ceil(WORKERS_PER_INTERVAL).clamp(1, most)
+    }
+
+    fn look_interval(&self) -> Duration {
+        LOOK_INTERVAL * self.intervals() as u32
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -107,7 +121,8 @@ impl Pace {
 
     /// An arrival that comes too soon for a look turns the master to periodic looks.
     pub fn is_due(&mut self, has_arrival: bool, now: Moment) -> bool {
-        let soonest = self.last_moment + if self.is_relaxed { RELAXED_INTERVAL } else { LOOK_INTERVAL };
+        let interval = if self.is_relaxed { RELAXED_INTERVAL } else { self.last.staff.look_interval() };
+        let soonest = self.last_moment + interval;
         if has_arrival && now < soonest {
             self.attention = Attention::Periodic(soonest);
         }
@@ -124,7 +139,7 @@ impl Pace {
 
         // Requests that block for part of their time need more workers to keep a core busy.
         let for_cores = to_fill(look.cores, look.cores as f64 * (cost.div_duration_f64(cpu) - 1.0).max(0.0));
-        let wanted = if self.is_light { for_cores } else { staff.awake + RECALL };
+        let wanted = if self.is_light { for_cores } else { staff.awake + RECALL * staff.intervals() };
         let (to_standby, recall) = (staff.awake.saturating_sub(wanted), wanted.saturating_sub(staff.awake));
         let recall = recall.min(staff.on_standby);
 
@@ -148,12 +163,12 @@ impl Pace {
         self.attention = if self.is_relaxed {
             Attention::Periodic(now + RELAXED_INTERVAL)
         } else if rate > 0 || is_pressed {
-            Attention::Periodic(now + LOOK_INTERVAL)
+            Attention::Periodic(now + staff.look_interval())
         } else if has_ready {
             // More may have come together than there are idle workers. That is urgent if a fork would help.
             let may_be_burst = is_full || look.can_grow;
             let step = if may_be_burst { QUICK_FOLLOW_UP } else { STALL_TIME };
-            Attention::FollowUp((now + LOOK_INTERVAL).rounded_up(step))
+            Attention::FollowUp((now + staff.look_interval()).rounded_up(step))
         } else {
             Attention::Arrivals
         };
@@ -298,6 +313,17 @@ mod tests {
             scene.after(1, 5000, 5000);
             assert_eq!(scene.pace.attention, Attention::Periodic(scene.now + interval));
             assert_eq!(scene.pace.is_due(true, scene.now + LOOK_INTERVAL), interval == LOOK_INTERVAL);
+        }
+    }
+
+    #[test]
+    fn thousands_of_workers_are_looked_at_less_often() {
+        for (current, millis) in [(500, 2), (3000, 12), (100_000, 24)] {
+            let (mut scene, interval) = (Scene::new(), Duration::from_millis(millis));
+            scene.look.staff.current = current;
+            scene.after(200, 10, 10);
+            assert_eq!(scene.pace.attention, Attention::Periodic(scene.now + interval));
+            assert_eq!([interval / 2, interval].map(|wait| scene.pace.is_due(true, scene.now + wait)), [false, true]);
         }
     }
 

@@ -146,11 +146,15 @@ impl Workers {
     }
 
     /// Those that have served longest ago go first, since they have the coldest caches.
-    pub fn send_on_standby(&self, count: usize, now: Moment) {
-        let mut awake: Vec<_> = self.iter().filter(|worker| count > 0 && is_awake(worker, now)).collect();
+    pub fn send_on_standby(&mut self, count: usize, ctx: &mut Ctx) {
+        let mut awake: Vec<_> = self.iter_mut().filter(|worker| count > 0 && is_awake(worker, ctx.now)).collect();
         awake.sort_by_cached_key(|worker| worker.idle_since());
         for worker in awake.into_iter().take(count) {
             worker.child.scoreboard.standby.store(1, Relaxed);
+            // Otherwise it would leave the ready set only after a request, and a first one costs a hundred others.
+            if worker.requests() == 0 && worker.is_free() {
+                worker.nudge(ctx);
+            }
         }
     }
 
