@@ -34,7 +34,6 @@ check-simulation:
 
 lint:
 	scripts/install-deps build lint
-	command -v npm >/dev/null || scripts/install-deps npm
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --workspace --all-targets --locked -- -D warnings
 	shellcheck $(SHELL_SCRIPTS)

@@ -14,8 +14,8 @@ fn deliver<T: Serialize + DeserializeOwned>(packet: &[u8], parcel: Option<&Parce
     let fds = parcel.map(Parcel::as_fd);
     send_parts(tenant, &[std::io::IoSlice::new(packet)], fds.as_slice(), Blocking::Never).unwrap();
     let Ok(message) = master.receive() else { return };
-    let bytes = postcard::to_stdvec(&message).unwrap();
-    assert_eq!(postcard::to_stdvec(&decode::<T>(&bytes).unwrap()).unwrap(), bytes);
+    let bytes = postcard::to_vec(&message).unwrap();
+    assert_eq!(postcard::to_vec(&decode::<T>(&bytes).unwrap()).unwrap(), bytes);
 }
 
 libfuzzer_sys::fuzz_target!(|packet: &[u8]| {

@@ -86,8 +86,8 @@ fn diverted(path: &Path) -> Option<PathBuf> {
     let lines: Vec<_> = list.lines().map(Path::new).collect();
     // `/sbin` and `/usr/sbin` are one folder, but the last part is the link to fpm.
     let real = |path: &Path| Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
-    let entry =
-        lines.chunks_exact(3).find(|entry| entry[0].file_name() == path.file_name() && real(entry[0]) == real(path));
-    let original = entry.map_or_else(|| path.with_added_extension("distrib"), |entry| entry[1].into());
+    let (entries, _) = lines.as_chunks();
+    let entry = entries.iter().find(|[name, _, _]| name.file_name() == path.file_name() && real(name) == real(path));
+    let original = entry.map_or_else(|| path.with_added_extension("distrib"), |[_, place, _]| place.into());
     original.exists().then_some(original)
 }

@@ -75,9 +75,9 @@ impl<Out: Serialize, In: DeserializeOwned> Channel<Out, In> {
     pub fn send(&self, message: &Out) -> io::Result<()> {
         let mut bytes = Vec::with_capacity(256);
         bytes.push(INLINE);
-        let (bytes, attached) = attachment::collect(|| postcard::to_extend(message, bytes));
-        let (bytes, mut fds): (_, Vec<_>) =
-            (bytes.map_err(io::Error::other)?, attached.iter().map(AsFd::as_fd).collect());
+        let (encoded, attached) = attachment::collect(|| postcard::to_extend(message, &mut bytes));
+        encoded.map_err(io::Error::other)?;
+        let mut fds: Vec<_> = attached.iter().map(AsFd::as_fd).collect();
         if bytes.len() <= 1 + MAX_INLINE {
             return self.send_packet(&bytes, &fds);
         }

@@ -100,7 +100,7 @@ impl RequestWord {
     }
 
     fn change(&self, change: impl Fn(u64) -> u64) -> bool {
-        self.word.fetch_update(SeqCst, SeqCst, |word| (word != EXPIRED).then(|| change(word))).is_ok()
+        self.word.try_update(SeqCst, SeqCst, |word| (word != EXPIRED).then(|| change(word))).is_ok()
     }
 
     /// Must come before the last bytes of a reply, since the client then sends its next request. False if it is too late.

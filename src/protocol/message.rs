@@ -293,7 +293,7 @@ impl Frames {
 
     /// Leaves out the outermost frames if there are too many.
     pub fn new(frames: &[Frame]) -> Self {
-        match postcard::to_stdvec(frames) {
+        match postcard::to_vec(frames) {
             Ok(bytes) if bytes.len() <= Self::MAX_BYTES => Self(bytes.into()),
             _ => Self::new(&frames[..frames.len() * 3 / 4]),
         }

@@ -67,7 +67,7 @@ pub fn set(seconds: u32) {
     let may_switch = seconds == 0 && !worker_signal::is_forked_child();
     if !HAS_TICKS.load(SeqCst) || worker_signal::is_forked_child() {
         set_real_timer(Duration::from_secs(seconds.into()));
-        if may_switch && PAUSE_LEFT.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(1)) == Ok(1) {
+        if may_switch && PAUSE_LEFT.try_update(SeqCst, SeqCst, |left| left.checked_sub(1)) == Ok(1) {
             tick_every(TICK);
         }
     } else if LIMIT.swap(count | u64::from(seconds), SeqCst) & RUNNING != 0 {

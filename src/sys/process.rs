@@ -90,10 +90,13 @@ impl Program {
         let arguments = c_strings(arguments.iter().map(|argument| argument.as_ref().as_bytes().to_vec()))?;
         let inherited = std::env::vars_os().map(|(name, value)| [name.as_bytes(), value.as_bytes()].join(&b'='));
         let env = c_strings(inherited.chain(extra_env.iter().map(|entry| entry.as_bytes().to_vec())))?;
-        #[cfg(not(target_vendor = "apple"))]
-        return Ok(nix::unistd::fexecve(&self.file, &arguments, &env)?);
-        #[cfg(target_vendor = "apple")]
-        return Ok(nix::unistd::execve(&CString::new(self.path.as_os_str().as_bytes())?, &arguments, &env)?);
+        let outcome = cfg_select! {
+            target_vendor = "apple" => {
+                nix::unistd::execve(&CString::new(self.path.as_os_str().as_bytes())?, &arguments, &env)
+            }
+            _ => nix::unistd::fexecve(&self.file, &arguments, &env),
+        };
+        outcome.map_err(io::Error::from)
     }
 }
 

@@ -195,7 +195,7 @@ impl Host for System {
                 }
                 Loading::NewProgram => self.invocation.test_new_program(&mut self.launcher),
             };
-            postcard::to_stdvec(&loaded).map_or(1, |bytes| writer.write_all(&bytes).is_err().into())
+            postcard::to_vec(&loaded).map_or(1, |bytes| writer.write_all(&bytes).is_err().into())
         };
         #[allow(unsafe_code)]
         // SAFETY: `kept` lists the pipe and all that the launcher holds.

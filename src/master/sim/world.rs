@@ -234,7 +234,7 @@ impl World {
                         (Loading::Config { .. }, Some(Flaw::Mistake)) => Loaded::Mistakes("a mistake".into()),
                         (Loading::Config { .. }, _) => config.into(),
                     };
-                    let _ = pipe.write_all(&postcard::to_stdvec(&loaded).unwrap());
+                    let _ = pipe.write_all(&postcard::to_vec(&loaded).unwrap());
                     self.machine.borrow_mut().exit(pid, 0);
                 }
                 Call::Upgrade(channel, listeners) => {

@@ -82,9 +82,9 @@ fn a_flood_of_descriptors_leaves_none_in_the_master() {
 fn repeats_of_the_longest_message_harm_nobody() {
     let scene = Scene::new(two_pools());
     // The report with no frames, stretched to as many empty ones as a message can hold.
-    let empty = postcard::to_stdvec(&Report::Trace { frames: Frames::new(&[]), complete: false }).unwrap();
-    let frames = postcard::to_stdvec(&vec![(0_u8, "", "", 0_u8); 500_000]).unwrap();
-    scene.server.write("trace", postcard::to_stdvec(&(empty[0], frames, false)).unwrap());
+    let empty = postcard::to_vec(&Report::Trace { frames: Frames::new(&[]), complete: false }).unwrap();
+    let frames = postcard::to_vec(&vec![(0_u8, "", "", 0_u8); 500_000]).unwrap();
+    scene.server.write("trace", postcard::to_vec(&(empty[0], frames, false)).unwrap());
     scene.run(
         r#"$trace = file_get_contents('{dir}/trace');
         $parcel = parcel($trace, strlen($trace));

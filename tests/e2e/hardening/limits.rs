@@ -94,7 +94,7 @@ fn control_clients_are_bounded_in_size_number_and_time() {
 fn log_lines_are_bounded() {
     let scene = Scene::new(two_pools().pool("catch_workers_output = yes"));
     let text = "r".repeat(1 << 20);
-    scene.server.write("report", postcard::to_stdvec(&Report::Log { level: Level::Warning, text }).unwrap());
+    scene.server.write("report", postcard::to_vec(&Report::Log { level: Level::Warning, text }).unwrap());
     scene.run(
         r#"file_put_contents('php://stderr', str_repeat('o', 1 << 20) . "end\n");
         $report = file_get_contents('{dir}/report');

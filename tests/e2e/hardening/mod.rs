@@ -35,7 +35,7 @@ fn literal(bytes: &[u8]) -> String {
 
 /// A PHP expression for the packet that carries a report.
 fn packet(report: &Report) -> String {
-    literal(&postcard::to_extend(report, vec![0]).unwrap())
+    literal(&postcard::to_vec(&(0_u8, report)).unwrap())
 }
 
 /// PHP that hands the master the socket `$fd`, as if it were a kept connection.
