@@ -53,8 +53,10 @@ pub fn serve(worker: &mut Worker, command: &[String]) -> Result<(), String> {
             call.backend.stop();
             break;
         }
-        // The close wakes the program, which would take the core before the client had its reply.
-        worker.end_job();
+        if outcome == Outcome::Complete {
+            // The close wakes the program, which would take the core before the client had its reply.
+            worker.end_job();
+        }
         drop(call);
         // A program that is still at work on that reply would keep the next request waiting.
         if outcome == Outcome::Abandoned && backend.probe() != Ok(true) {

@@ -109,6 +109,15 @@ fn a_client_that_leaves_does_not_restart_the_program() {
 }
 
 #[test]
+fn a_program_that_works_on_for_a_client_that_has_left_is_held_to_the_timeout() {
+    let program = r#"use FCGI; my $request = FCGI::Request(); $SIG{PIPE} = 'IGNORE';
+        while ($request->Accept >= 0) { print "\r\n", 'x' x 9999999; sleep 99 }"#;
+    let server = perl().file("app.pl", program).pool("request_terminate_timeout = 2").start();
+    server.begin(&server.request("/a.php")).record().unwrap();
+    server.wait_for_log("execution timed out");
+}
+
+#[test]
 fn a_program_that_cannot_start_fails_the_start() {
     for (command, reason) in [("/bin/false", "exited with code 1"), ("no-such-program", "cannot run no-such-program")] {
         let server = running(command).spawn();
