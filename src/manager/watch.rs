@@ -13,6 +13,8 @@ use crate::sys::time::Moment;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
 /// A large tree is looked at less often, so that watching takes at most a twentieth of a core.
 const PAUSE_PER_LOOK: u32 = 20;
+/// A tree may be deeper than the pool has descriptors.
+const OPEN_DIRECTORIES: usize = 8;
 
 pub struct Watch {
     patterns: Vec<String>,
@@ -53,7 +55,7 @@ impl Watch {
 
 /// A directory stands for the files below it. Hidden ones, such as `.git` and editors' swap files, do not count.
 fn digest(path: &Path, hasher: &mut DefaultHasher) {
-    let entries = WalkDir::new(path).sort_by_file_name().into_iter();
+    let entries = WalkDir::new(path).max_open(OPEN_DIRECTORIES).sort_by_file_name().into_iter();
     let shown = entries.filter_entry(|entry| entry.depth() == 0 || !entry.file_name().as_bytes().starts_with(b"."));
     for entry in shown.flatten() {
         if let Some(file) = entry.path().metadata().ok().filter(|file| !file.is_dir()) {
