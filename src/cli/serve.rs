@@ -71,9 +71,11 @@ pub fn run(mut setup: Setup, inheritance: &mut Inheritance, running: Option<Addr
         return 0;
     }
     logs.finish();
-    if let Some(pid_file) = &config.global.pid {
-        make_own_folder(pid_file);
-    }
+    let sockets = config.pools.iter().filter_map(|pool| match &pool.listen.as_ref()?.address {
+        Address::Unix(path) => Some(path),
+        _ => None,
+    });
+    config.global.pid.iter().chain(sockets).for_each(|file| make_own_folder(file));
     let prepare = || {
         running.filter(control::is_running).map(|socket| control::send(&socket, &master::Command::Stop)).transpose()?;
         signal::hold_outside_signals();

@@ -81,7 +81,8 @@ fn a_bare_command_finds_the_only_master_and_among_several_names_them() {
 fn with_all_a_command_reaches_every_master_of_the_program_and_no_other() {
     let (fpm, stranger) = (Installed::new(), site().start());
     fpm.run(&["upgrade", "--all"]).success();
-    let as_php_fpm = fpm.site().wrapper(&["bash", "-c", r#"exec -a php-fpm8.2 "$@""#, "bash"]);
+    let rename = format!(r#"exec -a php-fpm{} "$@""#, testbed::php_version());
+    let as_php_fpm = fpm.site().wrapper(&["bash", "-c", &rename, "bash"]);
     let mut servers = [as_php_fpm.start(), fpm.site().global("control.socket = {dir}/elsewhere").start()];
     fpm.update();
     assert_eq!(fpm.run(&["upgrade", "--all"]).success().stdout.matches("upgraded").count(), 2);
@@ -174,6 +175,12 @@ fn a_reload_refuses_a_log_whose_folder_has_gone_as_the_test_does() {
         assert_fails(server.run(&["reload"]), 1, "logs/a");
         server.run(&["reload", "other"]).success();
     }
+}
+
+#[test]
+fn a_folder_called_fpm_is_made_for_a_socket() {
+    let server = site().pool("listen = {dir}/fpm/www.sock").start();
+    server.request("/pid.php").send_to(&server.socket("fpm/www.sock")).unwrap().ok();
 }
 
 #[test]

@@ -99,7 +99,8 @@ impl Checker<'_> {
 
     /// Passes on a value that only root can apply.
     fn if_root<T>(&mut self, name: &str, value: Option<T>) -> Option<T> {
-        if value.is_some() && !self.options.is_root {
+        // Whoever tests a configuration need not be the one who runs it.
+        if value.is_some() && !self.options.is_root && !self.options.testing {
             self.notice(&format!("'{name}' directive is ignored when FPM is not running as root"));
         }
         value.filter(|_| self.options.is_root)

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Checker, positive, unless_zero};
 use crate::config::forms::{DispatchMode, OverloadMode, PmMode};
 use crate::config::schema::PoolSettings;
-use crate::config::{Mode, ProcessManager};
+use crate::config::{Level, Mode, ProcessManager};
 
 /// The cap of an `auto` pool that is given none.
 const MOST_AUTO_WORKERS: usize = 1024;
@@ -13,7 +13,8 @@ const MOST_AUTO_WORKERS: usize = 1024;
 impl Checker<'_> {
     pub(super) fn process_manager(&mut self, settings: &mut PoolSettings) -> ProcessManager {
         if settings.pm.value.is_none() {
-            self.alert(settings.pm.origin, "the process manager is missing (static, dynamic or ondemand)");
+            let text = "the process manager is missing (static, dynamic or ondemand)";
+            self.say(Level::Alert, settings.pm.origin, text, "there is also auto, which needs no numbers");
         }
         let max_children = positive(settings.max_children.get());
         let is_auto = settings.pm.get() == PmMode::Auto;
