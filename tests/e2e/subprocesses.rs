@@ -145,13 +145,13 @@ fn a_pools_time_limit_does_not_run_against_its_manager() {
 
 #[test]
 fn processes_bear_the_name_that_fpm_was_started_by() {
-    let folder = testbed::Scratch::default();
-    std::os::unix::fs::symlink(crate::binary(), folder.path("php-fpm8.2")).unwrap();
-    let server = with_site(Server::builder(folder.path("php-fpm8.2"))).start();
+    let (folder, name) = (testbed::Scratch::default(), format!("php-fpm{}", testbed::php_version()));
+    std::os::unix::fs::symlink(crate::binary(), folder.path(&name)).unwrap();
+    let server = with_site(Server::builder(folder.path(&name))).start();
     for _ in 0..2 {
         let worker = server.worker_of("www");
         let names = [server.pid(), parent_of(worker), worker].map(|pid| process::proc_file(pid, "comm"));
-        assert_eq!(names, ["php-fpm8.2\n"; 3]);
+        assert_eq!(names, [format!("{name}\n").as_str(); 3]);
         server.run(&["upgrade"]).success();
         wait_until_gone(worker);
     }
