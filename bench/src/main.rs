@@ -54,7 +54,8 @@ pub struct Options {
     /// Length of one run.
     #[arg(long, default_value = "0.5", value_parser = seconds)]
     seconds: Duration,
-    /// Multiplies each row's pools, or its body, or else its workers and clients.
+    /// Multiplies each row's pools, or its body, or else its workers and clients, on every side alike. A peer may do
+    /// better with fewer workers.
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..))]
     scale: u8,
 }

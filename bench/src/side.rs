@@ -134,7 +134,7 @@ impl Side {
         let (roots, address, server, other) = match self.peer_arguments() {
             None => {
                 let server = builder.start();
-                self.await_workers(&server);
+                testbed::until("it has its workers", || self.has_its_workers(&server));
                 (vec![server.pid()], server.address().clone(), Some(server), None)
             }
             Some(arguments) => {
@@ -164,10 +164,8 @@ impl Side {
     }
 
     /// fpm is ready after three seconds, even if thousands of workers are still to start.
-    pub fn await_workers(&self, server: &Server) {
-        if !self.pool.contains("pm = ") {
-            server.wait_for_workers("www", self.workers);
-        }
+    pub fn has_its_workers(&self, server: &Server) -> bool {
+        self.pool.contains("pm = ") || process::tree(server.pid()).len() > self.pools * self.workers
     }
 
     /// For the programs that do not take php-fpm's flags.

@@ -227,7 +227,7 @@ fn timed_start(side: &Side, options: &Options) -> (Server, Sample) {
         server.log().contains(READY)
     });
     let sample = Sample::from([(Figure::Start, begun.elapsed().as_secs_f64() * 1000.0)]);
-    side.await_workers(&server);
+    assert!(side.has_its_workers(&server), "it was ready before its workers were, so its times would flatter it");
     (server, sample)
 }
 

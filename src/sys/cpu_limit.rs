@@ -16,7 +16,7 @@ use super::{process, worker_signal};
 
 /// A limit is kept to within this.
 const TICK: Duration = Duration::from_millis(20);
-/// A pause lasts until the limit has been lifted so often, which each request does as it ends.
+/// A pause lasts until the limit has been lifted so often, which each request does at least once.
 const PAUSE: u32 = 100;
 
 // The limit's seconds are in the low half of its word, then come two flags, then a count of the times it was set.
