@@ -71,7 +71,12 @@ impl Manager {
 
     pub fn order_fork(&mut self, owner: Owner, spawn: Spawn, now: Moment) -> io::Result<()> {
         let worker = spawn.worker;
-        self.channel.send(&ManagerOrder::Spawn(spawn))?;
+        // To a manager that has just died, the order is as good as sent. Its pools must not count that as a failed start.
+        if let Err(error) = self.channel.send(&ManagerOrder::Spawn(spawn))
+            && error.kind() != io::ErrorKind::BrokenPipe
+        {
+            return Err(error);
+        }
         if self.forking.is_empty() {
             self.last_fork = now;
         }
