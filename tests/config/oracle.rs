@@ -74,7 +74,7 @@ fn settings_are_listed_as_php_fpm_lists_them() {
         rlimit_core = unlimited / rlimit_files = -1 / process.dumpable = true / security.limit_extensions =
         catch_workers_output = yes / decorate_workers_output = "no" / clear_env = none / apparmor_hat = x
         env[A] = 1 / env[A] = 2 / env[B] = $HOME / env[C] = '$pool' ${CARGO_PKG_NAME} / env[D] = PHP_INT_SIZE
-        php_value[error_reporting] = E_ALL & ~E_NOTICE / php_flag[x] = on / php_admin_flag[y] = off / php_value[z] = Off
+        php_value[error_reporting] = 255 & ~E_NOTICE / php_flag[x] = on / php_admin_flag[y] = off / php_value[z] = Off
         php_admin_value[error_log] = syslog / php_value[error_log] = e.log / php_admin_value[m] = ${memory_limit}
         php_value[a] = E_NOTICE "-$pool-\"" '\' / pm.max_children = PHP_INT_SIZE | 1
         include = d/*.conf / pm.max_children = 7 / [WWW] / pm.max_children = 6
