@@ -136,7 +136,7 @@ fn a_hat_that_cannot_be_put_on_is_not_ignored() {
     twins.differ("A worker that cannot be set up", ["exited Some(70)", "keeps forking"], |server| {
         testbed::until_some("the start fails", || match server.exit_status() {
             Some(status) => Some(format!("exited {:?}", status.code())),
-            None => (server.log().matches("exited with code 70").count() > 1).then(|| "keeps forking".into()),
+            None => (server.log().matches("exited with code 70 after").count() > 1).then(|| "keeps forking".into()),
         })
     });
 }
