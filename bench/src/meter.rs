@@ -32,6 +32,11 @@ pub fn rss(pid: u32) -> f64 {
     field(pid, "smaps_rollup", "Rss:") / 1024.0
 }
 
+/// In MiB. Unlike the RSS, it leaves out the program's pages, which the kernel drops and reads again as it likes.
+pub fn anonymous(pid: u32) -> f64 {
+    field(pid, "smaps_rollup", "Anonymous:") / 1024.0
+}
+
 pub fn wake_ups(pid: u32) -> f64 {
     field(pid, "status", "voluntary_ctxt_switches:")
 }

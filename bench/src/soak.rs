@@ -46,7 +46,7 @@ const REQUESTS_PER_KILL: usize = 1000;
 const HANG: Duration = Duration::from_secs(10);
 /// How long after a kill a connection that the victim held may still be used.
 const AFTERMATH: Duration = Duration::from_millis(250);
-const MEMORY_SLACK_MIB: f64 = 1.0;
+const MEMORY_SLACK_MIB: f64 = 0.3;
 
 /// Some requests are slow, so that every reload and kill meets running ones.
 const SCRIPT: &str = r#"
@@ -223,11 +223,11 @@ impl Soak<'_> {
             process::open_files(master).into_iter().partition(|file| connections.contains(file));
         // The listener is among them.
         self.check(kept.len() <= CLIENTS + 1, &format!("the master holds {} of the pool's sockets", kept.len()));
-        Footprint { memory: meter::rss(master), descriptors: others.len() }
+        Footprint { memory: meter::anonymous(master), descriptors: others.len() }
     }
 
     fn check_flat(&self, before: Footprint, after: Footprint) {
-        let memory = format!("the master's RSS went from {:.1} to {:.1} MiB", before.memory, after.memory);
+        let memory = format!("its own memory went from {:.2} to {:.2} MiB", before.memory, after.memory);
         self.check(after.memory <= before.memory + MEMORY_SLACK_MIB, &memory);
         let descriptors = format!("its other descriptors went from {} to {}", before.descriptors, after.descriptors);
         self.check(after.descriptors <= before.descriptors, &descriptors);
