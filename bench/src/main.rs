@@ -16,12 +16,15 @@ use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
-use std::{fs, io, panic};
+use std::{fs, io, iter, panic, thread};
 
 use clap::{Args, Parser};
+use nix::sched::{CpuSet, sched_getcpu, sched_setaffinity};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::unistd::Pid;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
+use report::Sample;
 use rows::Row;
 use side::{Program, Side};
 
@@ -127,9 +130,15 @@ fn run(options: &Options) -> bool {
 }
 
 fn measure(row: &Row, options: &Options) {
+    let rounds = row.rounds.unwrap_or(options.rounds.into());
+    let samples = if row.is_simultaneous { at_once(row, rounds, options) } else { in_turns(row, rounds, options) };
+    report::print_row(row, &samples);
+}
+
+fn in_turns(row: &Row, rounds: usize, options: &Options) -> Vec<Vec<Sample>> {
     let mut sides: Vec<_> = row.sides().map(|side| ((row.trial)(side, options), Vec::new())).collect();
     let count = sides.len();
-    for round in 0..row.rounds.unwrap_or(options.rounds.into()) {
+    for round in 0..rounds {
         // Taking turns at going first keeps a drift of the machine from favouring one side.
         for turn in 0..count {
             assert!(!interrupted(), "interrupted");
@@ -137,5 +146,19 @@ fn measure(row: &Row, options: &Options) {
             samples.push(run());
         }
     }
-    report::print_row(row, &sides.into_iter().map(|(_, samples)| samples).collect::<Vec<_>>());
+    sides.into_iter().map(|(_, samples)| samples).collect()
+}
+
+/// On one core, since the cores of a shared host are not equally fast.
+fn at_once(row: &Row, rounds: usize, options: &Options) -> Vec<Vec<Sample>> {
+    let mut core = CpuSet::new();
+    core.set(sched_getcpu().unwrap()).unwrap();
+    let all_rounds = |side| {
+        sched_setaffinity(Pid::from_raw(0), &core).unwrap();
+        iter::repeat_with((row.trial)(side, options)).take(rounds).collect()
+    };
+    thread::scope(|scope| {
+        let sides: Vec<_> = row.sides().map(|side| scope.spawn(move || all_rounds(side))).collect();
+        sides.into_iter().map(|side| side.join().unwrap()).collect()
+    })
 }

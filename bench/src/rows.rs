@@ -19,6 +19,8 @@ pub struct Row {
     pub figures: Vec<(Figure, &'static str)>,
     /// Set where the usual number of rounds does not suit.
     pub rounds: Option<usize>,
+    /// Whether its two sides run at the same time, and not in turns.
+    pub is_simultaneous: bool,
 }
 
 const MIB: usize = 1 << 20;
@@ -55,7 +57,8 @@ const fn clients(count: usize) -> Side {
 impl Row {
     fn new(name: impl Into<String>, work: impl Into<String>, ours: Side) -> Self {
         let (name, work) = (name.into(), work.into());
-        Self { name, work, trial: trials::load, ours, peers: Vec::new(), figures: vec![(Rate, "")], rounds: None }
+        let (peers, figures) = (Vec::new(), vec![(Rate, "")]);
+        Self { name, work, trial: trials::load, ours, peers, figures, rounds: None, is_simultaneous: false }
     }
 
     fn against(mut self, peer: Side, goal: &'static str) -> Self {
@@ -134,9 +137,9 @@ fn applications() -> Vec<Row> {
         Row::new(name, work, Side { app, pool: RESIDENT, ..clients(8) }).against(Side { app, ..BEST }, goal)
     };
     let unchanged = |name, work, app| {
-        Row::new(name, work, Side { app, ..clients(8) })
-            .beside(PhpFpm, "")
-            .by(trials::load_on_new_processes, &[(Cpu, "1x"), (Rate, "")])
+        let row = Row::new(name, format!("{work}, both sides at once on one core"), Side { app, ..clients(8) })
+            .beside(PhpFpm, "");
+        Row { is_simultaneous: true, ..row.by(trials::load_beside_peer, &[(Cpu, "1x")]) }
     };
     let mostly_idle = Side { app: App::Example("laravel"), workers: 64, keep: false, ..clients(2) };
     vec![

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::ops::Range;
 use std::path::Path;
 use std::process::Stdio;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -47,9 +48,9 @@ pub fn load<'a>(side: &'a Side, options: &'a Options) -> Round<'a> {
     })
 }
 
-/// The same, on new processes in each round. Two sets of the very same program differ by several percent for as long as
-/// they live.
-pub fn load_on_new_processes<'a>(side: &'a Side, options: &'a Options) -> Round<'a> {
+/// The same, for a difference of a percent. A shared host's speed changes by more from one second to the next, so both
+/// sides are measured at once. Each round has new processes, since two sets of the very same program differ by as much.
+pub fn load_beside_peer<'a>(side: &'a Side, options: &'a Options) -> Round<'a> {
     let mut running = side.start(options);
     Box::new(move || {
         running.client.disconnect();
@@ -60,8 +61,18 @@ pub fn load_on_new_processes<'a>(side: &'a Side, options: &'a Options) -> Round<
         }
         warm(&mut running, side, options);
         running.client.run(Duration::ZERO, HEAP_SETTLING_REQUESTS * side.workers);
-        drive(&mut running, options.seconds, 1).0
+        meet_peer();
+        let (sample, _) = drive(&mut running, 2 * options.seconds, 1);
+        meet_peer();
+        Sample::from([(Figure::Cpu, sample[&Figure::Cpu])])
     })
+}
+
+/// Unlike a barrier, it gives up if the other side has failed.
+fn meet_peer() {
+    static ARRIVALS: AtomicUsize = AtomicUsize::new(0);
+    let both = (ARRIVALS.fetch_add(1, SeqCst) + 1).next_multiple_of(2);
+    watch("the other side is there", || ARRIVALS.load(SeqCst) >= both);
 }
 
 fn warm(running: &mut Running, side: &Side, options: &Options) {
