@@ -151,6 +151,7 @@ fn in_turns(row: &Row, rounds: usize, options: &Options) -> Vec<Vec<Sample>> {
 
 /// On one core, since the cores of a shared host are not equally fast.
 fn at_once(row: &Row, rounds: usize, options: &Options) -> Vec<Vec<Sample>> {
+    trials::forget_arrivals();
     let mut core = CpuSet::new();
     core.set(sched_getcpu().unwrap()).unwrap();
     let all_rounds = |side| {

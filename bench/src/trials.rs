@@ -68,9 +68,15 @@ pub fn load_beside_peer<'a>(side: &'a Side, options: &'a Options) -> Round<'a> {
     })
 }
 
+static ARRIVALS: AtomicUsize = AtomicUsize::new(0);
+
+/// A row that has failed may have left one side's arrival behind.
+pub fn forget_arrivals() {
+    ARRIVALS.store(0, SeqCst);
+}
+
 /// Unlike a barrier, it gives up if the other side has failed.
 fn meet_peer() {
-    static ARRIVALS: AtomicUsize = AtomicUsize::new(0);
     let both = (ARRIVALS.fetch_add(1, SeqCst) + 1).next_multiple_of(2);
     watch("the other side is there", || ARRIVALS.load(SeqCst) >= both);
 }
